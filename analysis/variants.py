@@ -1,0 +1,45 @@
+"""Decides which runs are seeds of one method, and labels the methods. Plain Python, so that planning can use it."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+# These change where and how fast a run goes, not what it learns or how it is scored.
+_INCIDENTAL = ("seed", "out", "adapter", "wandb", "engine", "model.device", "arm.declared_drops")
+
+
+def _settings(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
+    for name, value in node.items():
+        key = prefix + name
+        if key in _INCIDENTAL:
+            continue
+        if isinstance(value, Mapping):
+            yield from _settings(value, f"{key}.")
+        elif name == "_target_":
+            yield prefix.removesuffix("."), value
+        else:
+            yield key, value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+
+
+def _varying(settings: Sequence[Mapping[str, str]]) -> set[str]:
+    return {key for key in set().union(*settings) if len({each.get(key) for each in settings}) > 1}
+
+
+def labels(configs: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Each run's arm, then the settings that set it apart. Runs share a label only if they differ by seed alone."""
+    settings = [dict(_settings(config)) for config in configs]
+    by_arm: dict[str, list[dict[str, str]]] = defaultdict(list)
+    for each in settings:
+        by_arm[each["arm.name"]].append(each)
+    # An arm brings its own weights, routes and judge, so those count only where they vary within it.
+    across = {key for key in _varying(settings) if key.partition(".")[0] not in ("arm", "judge")}
+    shown = {arm: sorted(across | _varying(runs)) for arm, runs in by_arm.items()}
+    return [
+        " ".join([each["arm.name"], *(f"{key}={_short(each[key])}" for key in shown[each["arm.name"]] if key in each)])
+        for each in settings
+    ]
+
+
+def _short(value: str) -> str:
+    return value.rpartition(".")[2] if value.startswith("harness.") else value

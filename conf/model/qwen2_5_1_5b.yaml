@@ -1,0 +1,2 @@
+# For a GPU.
+name: Qwen/Qwen2.5-1.5B-Instruct

@@ -1,0 +1,15 @@
+# `make demo`: the seven mixtures and `buggy`, sized for two CPU cores.
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      arm: default,sft_only,coh_heavy,kto_only,unlike_heavy,kl_strong,no_kl,buggy
+
+train:
+  steps: 40
+sampling:
+  max_new_tokens: 32
+eval:
+  limit: 400
+  every: 20
+  validation_limit: 50

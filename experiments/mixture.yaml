@@ -1,0 +1,10 @@
+# The seven mixtures and the three routing arms, by seeds.
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      arm: default,sft_only,coh_heavy,kto_only,unlike_heavy,kl_strong,no_kl,buggy,no_unlike,unlike_enabled
+      seed: 0,1,2
+
+train:
+  steps: 200

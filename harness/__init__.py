@@ -1,0 +1,1 @@
+"""Sweep RLVR loss mixtures, and see what each arm really trained on."""

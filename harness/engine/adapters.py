@@ -1,0 +1,99 @@
+"""One run's LoRA adapter: a flat fp32 vector, saved in PEFT's format."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from harness.config import LoraConfig
+from harness.errors import UserError
+
+WEIGHTS_FILE = "adapter_model.safetensors"
+
+
+@dataclass(frozen=True)
+class AdapterShape:
+    """Where each projection's two matrices lie in the flat vector."""
+
+    projections: Mapping[str, tuple[int, int]]
+    """Module name to (inputs, outputs)."""
+    lora: LoraConfig
+    transposed: bool
+    """GPT-2 stores its weights the other way round, and PEFT wants to be told."""
+
+    @classmethod
+    def of(cls, model: nn.Module, lora: LoraConfig) -> "AdapterShape":
+        """Every linear layer inside the model's blocks: its attention and MLP projections."""
+        blocks = tuple(f"{name}." for name, module in model.named_modules() if isinstance(module, nn.ModuleList))
+        projections, transposed = {}, False
+        for name, module in model.named_modules():
+            # Mamba mixers read these weights without calling the module, so an update would not apply.
+            if not name.startswith(blocks) or name.endswith((".dt_proj", ".mixer.out_proj", ".mamba.out_proj")):
+                continue
+            if isinstance(module, nn.Linear):
+                projections[name] = (module.in_features, module.out_features)
+            elif isinstance(module, Conv1D):
+                projections[name], transposed = (module.nx, module.nf), True
+        return cls(projections, lora, transposed)
+
+    @cached_property
+    def _sizes(self) -> list[int]:
+        return [self.lora.rank * width for widths in self.projections.values() for width in widths]
+
+    @property
+    def parameters(self) -> int:
+        return sum(self._sizes)
+
+    def unflatten(self, flat: Tensor) -> dict[str, tuple[Tensor, Tensor]]:
+        """Views of `flat` by module name: A as [..., rank, inputs], and B transposed as [..., rank, outputs]."""
+        parts = [part.unflatten(-1, (self.lora.rank, -1)) for part in flat.split(self._sizes, dim=-1)]
+        return dict(zip(self.projections, zip(parts[::2], parts[1::2], strict=True), strict=True))
+
+
+class Adapter:
+    def __init__(self, shape: AdapterShape, device: torch.device, seed: int) -> None:
+        """Initialised as PEFT does it, on the CPU so that a seed means the same on every device."""
+        self.shape = shape
+        values = torch.zeros(shape.parameters)
+        generator = torch.Generator().manual_seed(seed)
+        for down, _ in shape.unflatten(values).values():
+            bound = down.shape[-1] ** -0.5
+            down.uniform_(-bound, bound, generator=generator)
+        self.values = values.to(device)
+
+    def save(self, folder: Path, base_model: str, revision: str | None) -> None:
+        folder.mkdir(exist_ok=True)
+        tensors = {key: view.contiguous().clone() for key, view in self._peft_views(self.values.cpu()).items()}
+        save_file(tensors, folder / WEIGHTS_FILE, metadata={"format": "pt"})
+        config = {
+            "peft_type": "LORA",
+            "task_type": "CAUSAL_LM",
+            "base_model_name_or_path": base_model,
+            "revision": revision,
+            "r": self.shape.lora.rank,
+            "lora_alpha": self.shape.lora.alpha,
+            "lora_dropout": 0.0,
+            "fan_in_fan_out": self.shape.transposed,
+            "target_modules": list(self.shape.projections),
+        }
+        (folder / "adapter_config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
+
+    def load(self, folder: Path) -> None:
+        saved, views = load_file(folder / WEIGHTS_FILE), self._peft_views(self.values)
+        if {key: tensor.shape for key, tensor in saved.items()} != {key: view.shape for key, view in views.items()}:
+            raise UserError(f"adapter: {folder} was trained on a model of another shape than model.name")
+        for key, view in views.items():
+            view.copy_(saved[key])
+
+    def _peft_views(self, values: Tensor) -> dict[str, Tensor]:
+        views = {}
+        for name, (down, up) in self.shape.unflatten(values).items():
+            views[f"base_model.model.{name}.lora_A.weight"] = down
+            views[f"base_model.model.{name}.lora_B.weight"] = up.T
+        return views

@@ -1,0 +1,40 @@
+"""Orders rows so that shared prefixes are neighbours, and cuts them into batches."""
+
+from collections.abc import Iterable, Iterator
+
+from harness.engine.backbone import Backbone, Row
+
+# Past this many tokens a CPU gains less from a larger matmul than it loses by mixing adapters in it.
+_CPU_SATURATED_TOKENS = 256
+
+
+def shared_tokens(previous: Row | None, row: Row) -> int:
+    if previous is None or previous.adapter is not row.adapter:
+        return 0
+    pairs = enumerate(zip(previous.tokens, row.tokens, strict=False))
+    return next((index for index, (old, new) in pairs if old != new), min(len(previous.tokens), len(row.tokens)))
+
+
+def batches(rows: Iterable[Row], backbone: Backbone, max_tokens: int) -> Iterator[list[Row]]:
+    """The distinct rows, in batches that compute at most `max_tokens` tokens. A longer row goes alone."""
+    by_adapter: dict[object, set[Row]] = {}
+    for row in rows:
+        by_adapter.setdefault(row.adapter, set()).add(row)
+    batch: list[Row] = []
+    tokens = longest = 0
+    for group in by_adapter.values():
+        if backbone.device.type == "cpu" and tokens >= _CPU_SATURATED_TOKENS:
+            yield batch
+            batch, tokens, longest = [], 0, 0
+        for row in sorted(group, key=lambda row: row[1:]):
+            longest = max(longest, len(row.tokens))
+            if backbone.shares_prefixes:
+                tokens += len(row.tokens) - shared_tokens(batch[-1] if batch else None, row)
+            else:
+                tokens = longest * (len(batch) + 1)
+            if batch and tokens > max_tokens:
+                yield batch
+                batch, tokens, longest = [], len(row.tokens), len(row.tokens)
+            batch.append(row)
+    if batch:
+        yield batch

@@ -1,0 +1,142 @@
+"""Token-by-token decoding on the fused path: a cache that grows in windows, and CUDA graphs over it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from harness.engine.backbone import Row, lora_of
+from harness.engine.batching import batches
+from harness.engine.trie import Trie, attend, causal_bias
+
+if TYPE_CHECKING:
+    from harness.engine.fused import FusedBackbone
+
+# Below this many rows a GPU step costs the same however many there are, so a new graph would not pay.
+_GRAPH_FREE_ROWS = 64
+
+
+class GraphRecorder:
+    """Records CUDA graphs that take turns with one pool of memory."""
+
+    def __init__(self) -> None:
+        self._stream = torch.cuda.Stream()
+        self._latest: torch.cuda.CUDAGraph | None = None
+
+    def record(self, step: Callable[[], Tensor]) -> Callable[[], Tensor]:
+        graph = torch.cuda.CUDAGraph()
+        self._stream.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(self._stream):
+            if self._latest is None:
+                step()  # cuBLAS cannot set itself up while recording
+            # Not torch.cuda.graph, which empties the allocator's cache each time.
+            graph.capture_begin(pool=self._latest.pool() if self._latest else None)
+            try:
+                output = step()
+            finally:
+                graph.capture_end()
+        torch.cuda.current_stream().wait_stream(self._stream)
+        self._latest = graph
+
+        def replay() -> Tensor:
+            graph.replay()
+            return output
+
+        return replay
+
+
+class FusedDecoder:
+    def __init__(self, backbone: FusedBackbone, rows: Sequence[Row], prefill_tokens: int) -> None:
+        self._backbone = backbone
+        self._window = 256 if backbone.graphs else 16
+        self._lora = lora_of(rows, backbone.dtype)
+        # These three have an item per slot of the cache; `_live` names the slot of each live row.
+        self._owners = [row.adapter for row in rows]
+        self._lengths = [len(row.tokens) for row in rows]
+        self._caches_2NHLD: list[Tensor] = []
+        self._live = list(range(len(rows)))
+        self._step: Callable[[], Tensor] | None = None
+        self.logits_NV = backbone.logits(self._prefill(rows, prefill_tokens))
+
+    def advance(self, kept: Sequence[int], tokens: Sequence[int]) -> None:
+        self._live = [self._live[row] for row in kept]
+        slots = len(self._owners)
+        if len(kept) < slots and (not self._backbone.graphs or (slots > _GRAPH_FREE_ROWS and 2 * len(kept) <= slots)):
+            self._close_gaps()
+        if max(self._lengths[slot] for slot in self._live) == self._caches_2NHLD[0].shape[3]:
+            for layer, cache in enumerate(self._caches_2NHLD):
+                self._caches_2NHLD[layer] = functional.pad(cache, (0, 0, 0, self._window))
+            self._step = None
+
+        # A slot that has finished but is still in the graph writes to its own position 0.
+        inputs = [[0] * len(self._owners) for _ in range(3)]
+        for row, (slot, token) in enumerate(zip(self._live, tokens, strict=True)):
+            inputs[0][slot], inputs[1][slot], inputs[2][row] = token, self._lengths[slot], slot
+            self._lengths[slot] += 1
+        if self._step is None:
+            self._inputs_3N = torch.tensor(inputs, device=self._backbone.device)
+            if self._lora is not None:
+                self._lora.assign(self._owners)
+        else:
+            self._inputs_3N.copy_(torch.tensor(inputs))
+        if self._step is None and self._backbone.graphs:
+            self._step = self._backbone.graphs.record(self._forward)
+        elif self._step is None:
+            self._step = self._forward
+        self.logits_NV = self._step()[: len(kept)]
+
+    def _forward(self) -> Tensor:
+        tokens_N, positions_N, live_N = self._inputs_3N
+        slots_N = torch.arange(len(tokens_N), device=tokens_N.device)
+        bias = causal_bias(positions_N[:, None], self._caches_2NHLD[0].shape[3], self._backbone.dtype)
+
+        def attention(layer: int, query_NHD: Tensor, key_value_N2HD: Tensor) -> Tensor:
+            cache = self._caches_2NHLD[layer]
+            cache[:, slots_N, :, positions_N] = key_value_N2HD
+            return attend(query_NHD.unflatten(1, (cache.shape[2], -1)), cache[0], cache[1], bias).flatten(1)
+
+        hidden_ND = self._backbone.forward(tokens_N, positions_N, attention, self._lora)
+        return self._backbone.logits(hidden_ND.index_select(0, live_N))
+
+    def _prefill(self, rows: Sequence[Row], prefill_tokens: int) -> Tensor:
+        """Fills the cache, and returns each row's last hidden state."""
+        backbone, capacity = self._backbone, (max(self._lengths) // self._window + 1) * self._window
+        slots_of: dict[Row, list[int]] = {}
+        for slot, row in enumerate(rows):
+            slots_of.setdefault(row, []).append(slot)
+        hidden, order = [], []
+        for batch in batches(rows, backbone, prefill_tokens):
+            trie = Trie(batch, backbone.device)
+            key_values: list[Tensor] = []
+            sources = [index for index, row in enumerate(batch) for _ in slots_of[row]]
+            slots_N = torch.tensor([slot for row in batch for slot in slots_of[row]], device=backbone.device)
+            hidden.append(backbone.read(trie, lora_of(batch, backbone.dtype), key_values)[sources])
+            order.append(slots_N)
+            paths_NL = trie.paths_SL[sources, :capacity]
+            if not self._caches_2NHLD:
+                _, _, heads, size = key_values[0].shape
+                self._caches_2NHLD = [layer.new_zeros(2, len(rows), heads, capacity, size) for layer in key_values]
+            for cache, layer in zip(self._caches_2NHLD, key_values, strict=True):
+                prompts_NL2HD = layer.index_select(0, paths_NL.flatten()).unflatten(0, paths_NL.shape)
+                cache[:, :, :, : paths_NL.shape[1]].index_copy_(1, slots_N, prompts_NL2HD.permute(2, 0, 3, 1, 4))
+        return torch.cat(hidden)[torch.cat(order).argsort()]
+
+    def _close_gaps(self) -> None:
+        """Moves the last live rows into the slots of finished ones, which copies far less than repacking all."""
+        count = len(self._live)
+        gaps = sorted(set(range(count)) - set(self._live))
+        moves = dict(zip((slot for slot in self._live if slot >= count), gaps, strict=True))
+        for source, gap in moves.items():
+            self._owners[gap], self._lengths[gap] = self._owners[source], self._lengths[source]
+        sources_M, gaps_M = torch.tensor([list(moves), gaps], dtype=torch.long, device=self._backbone.device)
+        for layer, cache in enumerate(self._caches_2NHLD):
+            if moves:
+                cache.index_copy_(1, gaps_M, cache.index_select(1, sources_M))
+            self._caches_2NHLD[layer] = cache[:, :count]
+        del self._owners[count:], self._lengths[count:]
+        self._live = [moves.get(slot, slot) for slot in self._live]
+        self._step = None

@@ -1,0 +1,120 @@
+"""Any transformers causal LM, through its public forward pass and its own cache.
+
+Sequences never share a row here, so recurrent and sliding-window layers need no special care.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from inspect import signature
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from harness.engine.adapters import AdapterShape
+from harness.engine.backbone import Row, lora_of
+from harness.engine.lora import LoraBatch
+
+
+class GeneralBackbone:
+    shares_prefixes = False
+
+    def __init__(self, model: Any, shape: AdapterShape) -> None:
+        self.device: torch.device = model.device
+        self.dtype: torch.dtype = model.dtype
+        self._model = model
+        self._accepted = signature(model.forward).parameters
+        self.cache_argument = "cache_params" if "cache_params" in self._accepted else "past_key_values"
+        self._lora: LoraBatch | None = None
+        for name in shape.projections:
+            model.get_submodule(name).register_forward_hook(partial(self._add_update, name))
+
+    def _add_update(self, name: str, _module: nn.Module, inputs: tuple[Tensor, ...], outputs: Tensor) -> Tensor:
+        return outputs if self._lora is None else self._lora.add_update((name,), inputs[0], outputs)
+
+    def forward(self, rows: Sequence[Row], lora: LoraBatch | None, **inputs: Any) -> Any:
+        if lora is not None:
+            lora.assign([row.adapter for row in rows])
+        self._lora = lora
+        try:
+            # Recurrent models take no positions.
+            return self._model(**{key: value for key, value in inputs.items() if key in self._accepted})
+        finally:
+            self._lora = None
+
+    def pad(self, rows: Sequence[Row], side: str) -> tuple[Tensor, Tensor]:
+        """Token ids and their mask. The mask comes from lengths, since the padding id may be a real token."""
+        ids = pad_sequence([torch.tensor(row.tokens) for row in rows], True, -1, side).to(self.device)
+        return ids.clamp(min=0), (ids >= 0).long()
+
+    @contextmanager
+    def _head_input(self, replacement: Tensor | None = None) -> Iterator[list[Tensor]]:
+        """Yields what reaches the output layer, which gets `replacement`, or one position, instead."""
+        seen: list[Tensor] = []
+
+        def swap(_module: nn.Module, inputs: tuple[Tensor, ...]) -> tuple[Tensor]:
+            seen.append(inputs[0])
+            return (inputs[0][:1, :1] if replacement is None else replacement,)
+
+        with self._model.get_output_embeddings().register_forward_pre_hook(swap):
+            yield seen
+
+    def hidden(self, rows: Sequence[Row], lora: LoraBatch | None) -> Tensor:
+        ids_BT, mask_BT = self.pad(rows, "right")
+        with self._head_input() as seen:
+            self.forward(rows, lora, input_ids=ids_BT, attention_mask=mask_BT, use_cache=False)
+        ends = [index * ids_BT.shape[1] + len(row.tokens) for index, row in enumerate(rows)]
+        read = [position for end, row in zip(ends, rows, strict=True) for position in range(end - row.outputs, end)]
+        return seen[0].flatten(0, 1)[read]
+
+    def logits(self, hidden_ND: Tensor) -> Tensor:
+        # Through the model's own forward pass, since some scale or cap their logits after the output layer.
+        with self._head_input(hidden_ND[None]):
+            output = self._model(input_ids=torch.zeros(1, 1, dtype=torch.long, device=self.device), use_cache=False)
+        logits_NV: Tensor = output.logits[0]
+        return logits_NV
+
+    def decoder(self, rows: Sequence[Row], prefill_tokens: int) -> "GeneralDecoder":
+        return GeneralDecoder(self, rows)
+
+
+class GeneralDecoder:
+    def __init__(self, backbone: GeneralBackbone, rows: Sequence[Row]) -> None:
+        self._backbone = backbone
+        self._lora = lora_of(rows, backbone.dtype)
+        distinct = {row: index for index, row in enumerate(dict.fromkeys(rows))}
+        self._rows = list(distinct)
+        self._cache: Any = None
+        ids_BT, self._mask_BT = backbone.pad(self._rows, "left")
+        self._feed(ids_BT)
+        self._keep([distinct[row] for row in rows])
+
+    def advance(self, kept: Sequence[int], tokens: Sequence[int]) -> None:
+        if len(kept) < len(self._rows):
+            self._keep(kept)
+        self._mask_BT = nn.functional.pad(self._mask_BT, (0, 1), value=1)
+        self._feed(torch.tensor(tokens, device=self._backbone.device)[:, None])
+
+    def _keep(self, kept: Sequence[int]) -> None:
+        index = torch.tensor(kept, device=self._backbone.device)
+        self._cache.reorder_cache(index)
+        self._rows = [self._rows[row] for row in kept]
+        self._mask_BT, self.logits_NV = self._mask_BT[index], self.logits_NV[index]
+
+    def _feed(self, ids_BT: Tensor) -> None:
+        cache_argument, new = self._backbone.cache_argument, ids_BT.shape[1]
+        output = self._backbone.forward(
+            self._rows,
+            self._lora,
+            input_ids=ids_BT,
+            # A purely recurrent model masks its inputs, not a history.
+            attention_mask=self._mask_BT[:, -new:] if cache_argument == "cache_params" else self._mask_BT,
+            position_ids=(self._mask_BT.cumsum(1) - 1).clamp(min=0)[:, -new:],
+            use_cache=True,
+            logits_to_keep=1,
+            **{cache_argument: self._cache},
+        )
+        self._cache = output[cache_argument]
+        self.logits_NV: Tensor = output.logits[:, -1]

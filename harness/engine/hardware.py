@@ -1,0 +1,34 @@
+"""Picks the device and the precision, and says how much memory is free."""
+
+import psutil
+import torch
+
+from harness.config import ModelConfig
+from harness.errors import require
+
+
+def pick_device(config: ModelConfig) -> torch.device:
+    present = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    available = [name for name, found in present.items() if found]
+    name = available[0] if config.device == "auto" else config.device
+    require(name in available, "model.device", f"one that this machine has ({', '.join(available)})", name)
+    return torch.device(name)
+
+
+def pick_dtype(config: ModelConfig, device: torch.device) -> torch.dtype:
+    wants_bfloat16 = _fast_at_bfloat16(device) if config.dtype == "auto" else config.dtype == "bfloat16"
+    return torch.bfloat16 if wants_bfloat16 else torch.float32
+
+
+def _fast_at_bfloat16(device: torch.device) -> bool:
+    if device.type == "cuda":
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    # Other CPUs and early Apple GPUs emulate it, more slowly than they run float32.
+    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+
+
+def free_bytes(device: torch.device) -> int:
+    if device.type == "cuda":
+        cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
+        return torch.cuda.mem_get_info()[0] + cached
+    return psutil.virtual_memory().available

@@ -1,0 +1,54 @@
+"""A frozen linear layer. On x86 CPUs its weights are prepacked for oneDNN, which is up to 3 times faster."""
+
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+
+class FrozenLinear:
+    def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        self._weight, self._bias = weight, bias
+        self._packed = _pack(weight) if _can_pack(weight) else None
+
+    def __call__(self, inputs: Tensor) -> Tensor:
+        if self._packed is None:
+            return torch.nn.functional.linear(inputs, self._weight, self._bias)
+        outputs: Tensor = _Packed.apply(inputs, self) if inputs.requires_grad else self.multiply(inputs)
+        return outputs
+
+    def multiply(self, inputs: Tensor) -> Tensor:
+        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self._packed, self._bias, "none", [], "")
+        return outputs
+
+    @cached_property
+    def transposed(self) -> "FrozenLinear":
+        """For the backward pass. It takes the place of the unpacked weights."""
+        weight = self._weight.T.contiguous()
+        transposed = FrozenLinear(weight)
+        del self._weight, transposed._weight
+        return transposed
+
+
+class _Packed(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, inputs: Tensor, layer: FrozenLinear) -> Tensor:
+        ctx.layer = layer
+        return layer.multiply(inputs)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.layer.transposed.multiply(gradient.contiguous()), None
+
+
+def _can_pack(weight: Tensor) -> bool:
+    if weight.device.type != "cpu" or not torch.backends.mkldnn.is_available() or not torch.cpu._is_avx2_supported():
+        return False
+    return weight.dtype == torch.float32 or torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def _pack(weight: Tensor) -> Tensor:
+    typical_rows = 64
+    packed: Tensor = torch.ops.mkldnn._reorder_linear_weight(weight, typical_rows)
+    return packed

@@ -1,0 +1,35 @@
+"""One run's optimizer, and its commit tokens."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from harness.config import TrainConfig
+from harness.engine.adapters import Adapter
+from harness.engine.gradients import Gradient
+
+
+@dataclass(frozen=True)
+class Update:
+    commit: int
+    grad_norm: float
+    """Before clipping."""
+
+
+class Optimizer:
+    def __init__(self, adapter: Adapter, config: TrainConfig) -> None:
+        self._values, self._max_norm = adapter.values, config.max_grad_norm
+        self._adamw = torch.optim.AdamW([adapter.values], lr=config.lr, weight_decay=config.weight_decay, fused=True)
+        self.commit = 0
+
+    def step(self, gradient: Gradient) -> Update | None:
+        """None, with weights and optimizer untouched, when the loss or the gradient is not finite."""
+        norm = math.sqrt(gradient.values.square().sum().item())
+        if not math.isfinite(norm + sum(gradient.losses.values())):
+            return None
+        self._values.grad = gradient.values * (self._max_norm / norm) if norm > self._max_norm else gradient.values
+        self._adamw.step()
+        self._values.grad = None
+        self.commit += 1
+        return Update(self.commit, norm)

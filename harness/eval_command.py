@@ -1,0 +1,95 @@
+"""`harness eval`: scores a model or an adapter on one split of a task."""
+
+import json
+import logging
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, cast
+
+from hydra.core.hydra_config import HydraConfig
+from omegaconf import DictConfig, OmegaConf, open_dict
+
+from harness.errors import UserError, require
+from harness.records import Grade, Split
+from harness.setup import Setup
+
+log = logging.getLogger(__name__)
+
+
+def adapter_folder(path: str) -> Path:
+    for folder in (Path(path), Path(path, "adapter")):
+        if (folder / "adapter_config.json").is_file():
+            return folder
+    raise UserError(f"adapter must be a run folder or its adapter folder, and {path} is neither")
+
+
+def prepare(composed: DictConfig) -> Setup:
+    """An adapter brings the settings that it was trained and scored with, except those that the user overrides."""
+    if composed.adapter is None:
+        return Setup.of(composed)
+    folder = adapter_folder(composed.adapter)
+    peft = json.loads((folder / "adapter_config.json").read_bytes())
+    if (
+        any(peft.get(option) for option in ("use_rslora", "use_dora", "alpha_pattern", "rank_pattern"))
+        or "r" not in peft
+    ):
+        raise UserError(f"adapter: {folder} is not a plain LoRA adapter")
+    saved: dict[str, Any] = {"model": {"name": peft["base_model_name_or_path"]}}
+    if (run := folder.resolve().parent / "run.json").is_file():
+        trained = json.loads(run.read_bytes())["config"]
+        saved = {section: trained[section] for section in ("model", "task", "sampling", "eval")}
+        saved["model"] |= {"name": peft["base_model_name_or_path"], "device": "auto"}
+    saved["model"]["revision"] = peft.get("revision")
+
+    overridden = {override.lstrip("+~").partition("=")[0] for override in HydraConfig.get().overrides.task}
+    if "task" in overridden:  # its reply length and its size come with it
+        saved = {"model": saved["model"]}
+    if overridden & {"model", "model.name"}:
+        del saved["model"]
+    composed = composed.copy()
+    with open_dict(composed):
+        for section, values in saved.items():
+            kept = {key: OmegaConf.select(composed, key) for key in overridden if key.startswith(f"{section}.")}
+            composed[section] = values
+            for key, value in kept.items():
+                OmegaConf.update(composed, key, value)
+        composed.lora = {"rank": peft["r"], "alpha": peft["lora_alpha"]}
+    return Setup.of(composed)
+
+
+def evaluate_all(setups: Sequence[Setup]) -> list[float]:
+    for setup in setups:
+        require(setup.config.eval.limit != 0, "eval.limit", "above 0, or null, for `harness eval`", 0)
+    return [_evaluate(setup) for setup in setups]
+
+
+def _evaluate(setup: Setup) -> float:
+    from harness.engine.engine import Engine
+    from harness.evaluation import Evaluator, Exam, check_fits
+
+    config, split = setup.config, cast(Split, setup.config.eval.split)
+    tasks = setup.source.tasks(split)[: config.eval.limit]
+    require(bool(tasks), "eval.split", "a split that has tasks", split)
+    engine, adapter = Engine(config), None
+    check_fits(engine, tasks, config.sampling.max_new_tokens)
+    if config.adapter is not None:
+        adapter = engine.new_adapter(seed=0)
+        adapter.load(adapter_folder(config.adapter))
+    [rows] = Evaluator(engine).score([Exam(setup, adapter, split, tasks)], "Scoring")
+
+    out = Path(config.out)
+    out.mkdir(parents=True, exist_ok=True)
+    path = out / f"eval-{len(list(out.glob('eval-*.jsonl'))) + 1}.jsonl"
+    scored = {"model": config.model.name, "adapter": config.adapter}
+    with path.open("x", encoding="utf-8") as file:
+        file.writelines(json.dumps(scored | row) + "\n" for row in rows)
+
+    print(f"{config.adapter or config.model.name} on {len(rows)} {split} tasks")
+    domains = dict.fromkeys(row["domain"] for row in rows if row["domain"])
+    for name in (*domains, None):
+        grades = Counter(row["grade"] for row in rows if name in (None, row["domain"]))
+        counts = ", ".join(f"{grades[grade]} {grade}" for grade in Grade)
+        print(f"  {name or 'all':<14}{grades[Grade.CORRECT] / grades.total():>7.1%}  ({counts})")
+    log.info("Replies are in %s", path)
+    return grades[Grade.CORRECT] / grades.total()

@@ -1,0 +1,48 @@
+"""Judges turn rollouts into the judgements that train the model."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from random import Random
+from typing import ClassVar
+
+from harness.records import Grade, Judgement, Rollout
+
+
+class Judge(ABC):
+    grades: ClassVar[Mapping[Grade, tuple[str, ...]]]
+    """The grades it can give, each with the events behind it. `harness plan` compares arms by those events."""
+    supplies: ClassVar[tuple[str, ...]] = ()
+    """The optional fields of a Judgement that it can fill."""
+
+    @abstractmethod
+    def judge(self, rollouts: Sequence[Rollout], truth: Sequence[Judgement], rng: Random) -> Sequence[Judgement]:
+        """One judgement per rollout of a step. `truth` is the task's own verdict on each."""
+
+
+@dataclass
+class Verifier(Judge):
+    grades: ClassVar = {Grade.CORRECT: ("right",), Grade.WRONG: ("wrong",), Grade.AMBIGUOUS: ("unreadable",)}
+    supplies = ("critique", "demonstration", "counterfactual")
+
+    def judge(self, rollouts: Sequence[Rollout], truth: Sequence[Judgement], rng: Random) -> Sequence[Judgement]:
+        return truth
+
+
+@dataclass
+class Binary(Judge):
+    grades: ClassVar = {Grade.CORRECT: ("right",), Grade.WRONG: ("wrong", "unreadable")}
+
+    def judge(self, rollouts: Sequence[Rollout], truth: Sequence[Judgement], rng: Random) -> Sequence[Judgement]:
+        return [
+            Judgement(grade=Grade.WRONG if verdict.grade is Grade.AMBIGUOUS else verdict.grade, reason=verdict.reason)
+            for verdict in truth
+        ]
+
+
+@dataclass
+class Coin(Judge):
+    grades: ClassVar = {Grade.CORRECT: ("heads",), Grade.WRONG: ("tails",)}
+
+    def judge(self, rollouts: Sequence[Rollout], truth: Sequence[Judgement], rng: Random) -> Sequence[Judgement]:
+        return [Judgement(grade=rng.choice((Grade.CORRECT, Grade.WRONG)), reason="coin") for _ in rollouts]

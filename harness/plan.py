@@ -1,0 +1,108 @@
+"""`harness plan`: what each arm can train on, and what the sweep will cost. Reads a model's config.json, no weights."""
+
+import json
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from statistics import fmean
+
+from huggingface_hub import hf_hub_download
+
+from harness.config import ModelConfig
+from harness.footprint import Footprint
+from harness.liveness import dead_objectives, method_key, refusal, requested
+from harness.naming import variant_labels
+from harness.setup import Setup
+
+# Without a tokenizer: about 3 characters per token, and a chat template with its default system prompt.
+_CHARACTERS_PER_TOKEN = 3
+_TEMPLATE_TOKENS = 30
+
+
+def print_plan(setups: Sequence[Setup]) -> list[None]:
+    arms: dict[str, list[Setup]] = defaultdict(list)
+    for setup, label in zip(setups, variant_labels([setup.config for setup in setups]), strict=True):
+        arms[label].append(setup)
+    lines = [line for label, runs in arms.items() for line in _arm_lines(label, runs)]
+
+    methods: dict[str, list[str]] = defaultdict(list)
+    for label, runs in arms.items():
+        methods[method_key(runs[0])].append(label)
+    twins = [labels for labels in methods.values() if len(labels) > 1]
+    lines += [f"The same method under different names: {' = '.join(labels)}" for labels in twins]
+    if len(arms) > 1 and not twins:
+        lines.append("No two arms are the same method.")
+
+    models: dict[str, list[Setup]] = defaultdict(list)
+    for setup in setups:
+        models[setup.config.model.name].append(setup)
+    lines += [_cost(runs) for runs in models.values()]
+    print("\n".join(lines))
+    return [None] * len(setups)
+
+
+def _arm_lines(label: str, runs: Sequence[Setup]) -> Iterator[str]:
+    setup, dead = runs[0], dead_objectives(runs[0])
+    arm = setup.config.arm
+    yield f"{label}  (seed {', '.join(str(run.config.seed) for run in runs)})"
+    for name, weight in requested(setup).items():
+        if name in dead:
+            state = f"NEVER FIRES{', as declared' if name in arm.declared_drops else ''}: {dead[name]}"
+        else:
+            state = (
+                f"on {', '.join(grade for grade in setup.judge.grades if name in arm.routes.get(grade, ()))} replies"
+            )
+        yield f"  {name:<14}{weight:<6g}{state}"
+    if reason := refusal(setup):
+        yield f"  harness run refuses this arm: {reason}"
+    yield ""
+
+
+def _prompt_tokens(setup: Setup) -> float:
+    characters = fmean(len(task.prompt) for task in setup.source.tasks("train")[:200])
+    return characters / _CHARACTERS_PER_TOKEN + _TEMPLATE_TOKENS
+
+
+def _cost(runs: Sequence[Setup]) -> str:
+    sampled = prompts = cached = evaluated = 0.0
+    for run in runs:
+        config, prompt_tokens = run.config, _prompt_tokens(run)
+        rollouts = config.train.prompts_per_step * config.sampling.k
+        sampled += config.train.steps * rollouts * config.sampling.max_new_tokens
+        prompts += config.train.steps * config.train.prompts_per_step * prompt_tokens
+        cached += rollouts * (prompt_tokens + config.sampling.max_new_tokens)
+        if config.eval.limit != 0:
+            points = -(-config.train.steps // (config.eval.every or config.train.steps))
+            heldout, validation = (run.source.tasks(split)[: config.eval.limit] for split in ("heldout", "validation"))
+            tasks = len(heldout) + points * len(validation[: config.eval.validation_limit])
+            evaluated += tasks * config.sampling.max_new_tokens
+    model = runs[0].config.model
+    return (
+        f"\n{len(runs)} run{'s' * (len(runs) > 1)} on {model.name}\n"
+        f"  tokens: about {prompts:,.0f} of prompts; "
+        f"at most {sampled:,.0f} sampled, and {evaluated:,.0f} in evaluation\n"
+        f"  memory: {_memory(model, runs, cached)}"
+    )
+
+
+def _memory(model: ModelConfig, runs: Sequence[Setup], cached_tokens: float) -> str:
+    path = Path(model.name, "config.json")
+    try:
+        if not Path(model.name).is_dir():
+            path = Path(hf_hub_download(model.name, "config.json", revision=model.revision))
+        model_config = json.loads(path.read_bytes())
+    except (OSError, ValueError) as error:
+        return f"not estimated, since model.name's config.json cannot be read: {str(error).strip().splitlines()[0]}"
+    estimates = []
+    for dtype, size in (("bfloat16", 2), ("float32", 4)):
+        if model.dtype in ("auto", dtype):
+            footprint = Footprint.of(model_config, max(run.config.lora.rank for run in runs), size)
+            parts = {
+                "weights": footprint.weight_bytes,
+                "adapters and optimizers": len(runs) * footprint.run_bytes,
+                "cache": cached_tokens * footprint.cache_bytes_per_token,
+                "activations per 1,024 tokens": 1024 * footprint.activation_bytes_per_token,
+            }
+            listed = ", ".join(f"{name} {size / 1e9:.1f}" for name, size in parts.items())
+            estimates.append(f"about {sum(parts.values()) / 1e9:.1f} GB in {dtype} ({listed})")
+    return "\n          ".join(estimates)

@@ -1,0 +1,150 @@
+"""The vocabulary that tasks, judges, routing, the engine and tracking share."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Literal, Protocol
+
+Tokens = tuple[int, ...]
+Split = Literal["train", "validation", "heldout"]
+
+
+class Grade(StrEnum):
+    CORRECT = "correct"
+    WRONG = "wrong"
+    AMBIGUOUS = "ambiguous"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task:
+    id: str
+    prompt: str
+    answer: str
+    solution: str
+    """A whole reply that is correct."""
+    domain: str = ""
+    choices: tuple[str, ...] = ()
+    """The words that can be an answer, if it is not a number."""
+    off_topic: str = ""
+    """A pattern that shows a clause to answer another question: "tallest", when the shortest is asked for."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reply:
+    """What the sampler drew. Probabilities are the model's own, before temperature and top-p."""
+
+    prompt: Tokens
+    tokens: Tokens
+    """Ends with the end token, unless the reply was cut off."""
+    truncated: bool
+    logprobs: tuple[float, ...]
+    first_token_rank: int
+    """How many tokens were more likely than the first one."""
+
+
+@dataclass(frozen=True)
+class Response:
+    """A reply as a verifier sees it, wherever it was made."""
+
+    task: Task
+    text: str
+    truncated: bool = False
+    starts_in_thought: bool = False
+    """The chat template opened a reasoning block, so the text has no opening tag."""
+
+    @property
+    def answer_start(self) -> int:
+        """Where the text after any reasoning block begins: at its end, if the block never closes."""
+        _, closed, rest = self.text.rpartition("</think>")
+        if "<think>" in rest or (self.starts_in_thought and not closed):
+            return len(self.text)
+        return len(self.text) - len(rest)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rollout:
+    task: Task
+    sample: int
+    reply: Reply
+    text: str
+    starts_in_thought: bool = False
+
+    @property
+    def response(self) -> Response:
+        return Response(self.task, self.text, self.reply.truncated, self.starts_in_thought)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Judgement:
+    grade: Grade | None
+    """None when the judge itself failed; `reason` then says how."""
+    reason: str
+    critique: str | None = None
+    demonstration: str | None = None
+    counterfactual: str | None = None
+
+
+@dataclass(frozen=True)
+class Span:
+    """The positions that a loss reads: one per token of `target`, or just the one after `context`."""
+
+    context: Tokens
+    target: Tokens = ()
+    avoid: Tokens = ()
+    """Tokens that are pushed down or left out at the first position."""
+
+    @property
+    def positions(self) -> int:
+        return max(1, len(self.target))
+
+    @property
+    def inputs(self) -> Tokens:
+        return self.context + self.target[:-1]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """A submitted route. It adds `weight * loss / divisor` to the step's loss."""
+
+    task_id: str
+    sample: int
+    objective: str
+    weight: float
+    divisor: int
+    span: Span
+    advantage: float
+    """GRPO's standardised reward, or +1 and -1 for KTO's desirable and undesirable."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Drop:
+    task_id: str
+    sample: int
+    objective: str
+    weight: float
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Spec:
+    """Everything that the trainer receives for one optimizer step of one run."""
+
+    entries: tuple[Entry, ...]
+    baseline: tuple[Reply, ...] = ()
+    """All of the step's replies, when a loss compares against their mean (KTO's z0)."""
+
+
+class Tokenizer(Protocol):
+    """What routing needs of a model's tokenizer."""
+
+    @property
+    def end_token(self) -> int: ...
+
+    def encode(self, text: str) -> Tokens: ...
+
+    def decode(self, tokens: Tokens) -> str: ...
+
+    def encode_reply(self, text: str) -> Tokens:
+        """`text` as a finished assistant turn."""
+
+    def follow_up(self, reply: Reply, message: str) -> Tokens:
+        """The conversation up to the model's next turn, after the user has answered `reply` with `message`."""

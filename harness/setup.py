@@ -1,0 +1,81 @@
+"""Turns a composed Hydra config into checked, typed objects. Loads no model."""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+from hydra.errors import HydraException
+from hydra.utils import get_class
+from omegaconf import DictConfig, OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from harness.config import Config
+from harness.errors import UserError, require
+from harness.judges import Judge
+from harness.objectives import Objective
+from harness.tasks import TaskSource
+
+
+@dataclass(frozen=True, kw_only=True)
+class Setup:
+    config: Config
+    source: TaskSource
+    judge: Judge
+    objectives: Mapping[str, Objective]
+
+    @classmethod
+    def of(cls, composed: DictConfig) -> "Setup":
+        config = OmegaConf.to_object(OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"]))
+        if isinstance(config, dict):
+            config = Config(**config)
+        assert isinstance(config, Config)
+        return cls(
+            config=config,
+            source=_build("task", config.task, TaskSource),
+            judge=_build("judge", config.judge, Judge),
+            objectives={name: _build(f"losses.{name}", config.losses[name], Objective) for name in config.arm.weights},
+        )
+
+
+def _build(key: str, node: Any, kind: Any) -> Any:
+    """An instance of the class that `node` names in `_target_`. A dataclass gets its arguments type-checked."""
+    require(isinstance(node, dict) and "_target_" in node, key, "a mapping with a _target_", node)
+    try:
+        target = get_class(node["_target_"])
+    except (ImportError, ValueError) as error:
+        raise UserError(
+            f"{key}._target_: cannot import the class {node['_target_']}: {error.__cause__ or error}"
+        ) from error
+    require(issubclass(target, kind), f"{key}._target_", f"a subclass of {kind.__name__}", node["_target_"])
+    arguments = {name: value for name, value in node.items() if name != "_target_"}
+    if not dataclasses.is_dataclass(target) or not arguments:
+        return target(**arguments)
+    try:
+        return OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(target), arguments))
+    except OmegaConfBaseException as error:
+        raise UserError(f"{key}.{error.full_key}: {str(error).splitlines()[0]}") from error
+
+
+def explain(error: HydraException | OmegaConfBaseException) -> str:
+    """Hydra's and OmegaConf's errors, as one line that names the key."""
+    lines = [line.strip() for line in str(error).splitlines() if line.strip()]
+    if unknown := re.match(r"Could not override '(.*?)'", lines[0]):
+        return f"{unknown[1]} is not a config key{_suggestion(unknown[1])}"
+    if options := getattr(error, "options", None):
+        group, _, name = str(getattr(error, "missing_cfg_file", "")).rpartition("/")
+        return f"{group} must be one of {', '.join(options)}, not {name!r}"
+    cause = error if isinstance(error, OmegaConfBaseException) else error.__cause__
+    if isinstance(cause, OmegaConfBaseException) and cause.full_key:
+        return f"{cause.full_key}: {str(cause).splitlines()[0]}"
+    return " ".join(lines).partition(" Config search path:")[0]
+
+
+def _suggestion(key: str) -> str:
+    defaults = dataclasses.asdict(Config(losses={}))
+    known = [*defaults, "experiment"]
+    known += [f"{section}.{name}" for section, value in defaults.items() if isinstance(value, dict) for name in value]
+    close = get_close_matches(key, known, n=1, cutoff=0.85)
+    return f"; did you mean {close[0]}?" if close else f" (to add a new one, write +{key}=...)"

@@ -1,0 +1,78 @@
+"""`task=logic`: generated questions in ten domains, and their verifier."""
+
+import zlib
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from itertools import islice
+from random import Random
+
+from harness.errors import require
+from harness.records import Grade, Judgement, Response, Split, Task
+from harness.tasks import TaskSource
+from harness.tasks.logic_answers import read_answer
+from harness.tasks.logic_domains import DOMAINS
+
+# A question's hash picks its split, so splits stay disjoint across seeds and difficulties too.
+_SPLIT_OF_HASH: tuple[Split, ...] = ("train", "train", "train", "train", "validation", "heldout", "heldout")
+_TASKS_PER_SHARE = 100
+
+
+@dataclass(kw_only=True)
+class LogicTasks(TaskSource):
+    difficulty: int = 1
+    """1 to 5: the number of reasoning steps, and the size of the numbers."""
+    seed: int = 0
+    """Picks the tasks. It is apart from the run's seed, so that all seeds are scored on the same ones."""
+    domains: list[str] = field(default_factory=lambda: list(DOMAINS))
+
+    def __post_init__(self) -> None:
+        require(1 <= self.difficulty <= 5, "task.difficulty", "from 1 to 5", self.difficulty)
+        known = bool(self.domains) and set(self.domains) <= set(DOMAINS) and len(set(self.domains)) == len(self.domains)
+        require(known, "task.domains", f"a list of distinct names from {', '.join(DOMAINS)}", self.domains)
+
+    def tasks(self, split: Split) -> Sequence[Task]:
+        by_domain = [_domain_tasks(domain, self.difficulty, self.seed, split) for domain in self.domains]
+        return [task for one_of_each in zip(*by_domain, strict=True) for task in one_of_each]
+
+    def verify(self, responses: Sequence[Response]) -> list[Judgement]:
+        return [_verify(response) for response in responses]
+
+
+@cache
+def _domain_tasks(domain: str, difficulty: int, seed: int, split: Split) -> list[Task]:
+    return list(islice(_generate(domain, difficulty, seed, split), _TASKS_PER_SHARE * _SPLIT_OF_HASH.count(split)))
+
+
+def _generate(domain: str, difficulty: int, seed: int, split: Split) -> Iterator[Task]:
+    rng = Random(f"{domain}/{difficulty}/{seed}/{split}")
+    seen: set[str] = set()
+    while True:
+        puzzle = DOMAINS[domain](rng, difficulty)
+        digest = zlib.crc32(puzzle.question.encode())
+        if _SPLIT_OF_HASH[digest % len(_SPLIT_OF_HASH)] == split and puzzle.question not in seen:
+            yield Task(
+                id=f"{domain}/{split}/{len(seen)}",
+                prompt=f"Question: {puzzle.question}\nAnswer:",
+                answer=puzzle.answer,
+                solution=puzzle.sentence.format(puzzle.answer),
+                domain=domain,
+                choices=puzzle.choices,
+                off_topic=puzzle.off_topic,
+            )
+            seen.add(puzzle.question)
+
+
+def _verify(response: Response) -> Judgement:
+    task, found = response.task, read_answer(response)
+    if isinstance(found, str):
+        return Judgement(grade=Grade.AMBIGUOUS, reason=found, demonstration=task.solution)
+    if found.value == task.answer:
+        return Judgement(grade=Grade.CORRECT, reason=f"answered {found.value}", demonstration=task.solution)
+    return Judgement(
+        grade=Grade.WRONG,
+        reason=f"answered {found.value}",
+        critique=f"{found.value} is wrong. Try again.",
+        demonstration=task.solution,
+        counterfactual=found.replaced(response.text, task.answer),
+    )

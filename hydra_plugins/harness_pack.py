@@ -1,0 +1,47 @@
+"""A Hydra launcher that hands a whole multirun to the harness at once, so that its runs can share a model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.utils import JobReturn, JobStatus
+from hydra.plugins.launcher import Launcher
+from hydra.types import HydraContext
+from omegaconf import DictConfig
+
+
+class PackLauncher(Launcher):
+    def __init__(self) -> None:
+        super().__init__()
+
+    def setup(self, *, hydra_context: HydraContext, task_function: Any, config: DictConfig) -> None:
+        self._loader, self._command, self._config = hydra_context.config_loader, task_function, config
+
+    def launch(self, job_overrides: Sequence[Sequence[str]], initial_job_idx: int) -> Sequence[JobReturn]:
+        composed: dict[tuple[str, ...], DictConfig] = {}
+        setups = []
+        for overrides in job_overrides:
+            # Composing is slow, so jobs that differ only in a plain seed share one composition.
+            seeds = [item for item in overrides if item.startswith("seed=") and item[5:].isdecimal()]
+            others = tuple(item for item in overrides if item not in seeds)
+            if others not in composed:
+                composed[others] = self._loader.load_sweep_config(self._config, list(others))
+            config = composed[others]
+            if seeds:
+                config.seed = int(seeds[-1][5:])
+            HydraConfig.instance().cfg = config
+            setups.append(self._command.prepare(config))
+        results = self._command.execute(setups)
+        return [
+            JobReturn(overrides=list(overrides), status=JobStatus.COMPLETED, _return_value=result)
+            for overrides, result in zip(job_overrides, results, strict=True)
+        ]
+
+
+class GridSweeper(BasicSweeper):
+    """Hydra's grid, less its trial composition of each job: the launcher composes all before it starts any."""
+
+    def validate_batch_is_legal(self, batch: Sequence[Sequence[str]]) -> None:
+        if not isinstance(self.launcher, PackLauncher):
+            super().validate_batch_is_legal(batch)
