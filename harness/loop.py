@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
-from time import perf_counter
+from time import perf_counter, time
 
 from harness.engine.engine import Engine
 from harness.engine.gradients import Job
@@ -50,7 +50,7 @@ def step(engine: Engine, runs: Sequence[Run]) -> None:
                 record.commit, record.grad_norm = update.commit, update.grad_norm
                 record.losses, record.trainer_logprobs = gradient.losses, gradient.logprobs
     for run, record in records.items():
-        run.record_step(record, {"seconds": seconds, "pack_size": len(runs)})
+        run.record_step(record, {"seconds": seconds, "pack_size": len(runs), "time": round(time(), 3)})
 
 
 def _judge_and_route(run: Run, rollouts: Sequence[Rollout]) -> StepRecord:

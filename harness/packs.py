@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from harness.engine.engine import Engine
+from harness.engine.hardware import peak_device_bytes
 from harness.evaluation import Evaluator, check_fits
 from harness.loop import train_pack
 from harness.records import Split
@@ -51,6 +52,7 @@ def train_on_one_model(setups: Mapping[Path, Setup], mirrors: Mapping[Path, Swee
         finally:
             for folder, mirror in opened.items():
                 folder.note(*engine.notes)
+                folder.describe(peak_device_bytes=peak_device_bytes(engine.device))
                 mirror.finish()
     return accuracies
 

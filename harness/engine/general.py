@@ -16,6 +16,7 @@ from torch.nn.utils.rnn import pad_sequence
 from harness.engine.adapters import AdapterShape
 from harness.engine.backbone import Row, lora_of
 from harness.engine.lora import LoraBatch
+from harness.errors import UserError
 
 
 class GeneralBackbone:
@@ -25,8 +26,14 @@ class GeneralBackbone:
         self.device: torch.device = model.device
         self.dtype: torch.dtype = model.dtype
         self._model = model
-        self._accepted = signature(model.forward).parameters
-        self.cache_argument = "cache_params" if "cache_params" in self._accepted else "past_key_values"
+        accepted = signature(model.forward).parameters
+        self._unwanted = {"position_ids", "logits_to_keep"} - set(accepted)
+        # The name differs between families, and between versions of transformers.
+        names = [name for name in ("cache", "past_key_values", "cache_params") if name in accepted]
+        if not names:
+            raise UserError(f"model.name: {type(model).__name__} takes no transformers cache, which sampling needs")
+        self.cache_argument = names[0]
+        self.has_attention = hasattr(model.config.get_text_config(), "num_attention_heads")
         self._lora: LoraBatch | None = None
         for name in shape.projections:
             model.get_submodule(name).register_forward_hook(partial(self._add_update, name))
@@ -39,8 +46,7 @@ class GeneralBackbone:
             lora.assign([row.adapter for row in rows])
         self._lora = lora
         try:
-            # Recurrent models take no positions.
-            return self._model(**{key: value for key, value in inputs.items() if key in self._accepted})
+            return self._model(**{key: value for key, value in inputs.items() if key not in self._unwanted})
         finally:
             self._lora = None
 
@@ -110,7 +116,7 @@ class GeneralDecoder:
             self._lora,
             input_ids=ids_BT,
             # A purely recurrent model masks its inputs, not a history.
-            attention_mask=self._mask_BT[:, -new:] if cache_argument == "cache_params" else self._mask_BT,
+            attention_mask=self._mask_BT if self._backbone.has_attention else self._mask_BT[:, -new:],
             position_ids=(self._mask_BT.cumsum(1) - 1).clamp(min=0)[:, -new:],
             use_cache=True,
             logits_to_keep=1,

@@ -32,3 +32,7 @@ def free_bytes(device: torch.device) -> int:
         cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
         return torch.cuda.mem_get_info()[0] + cached
     return psutil.virtual_memory().available
+
+
+def peak_device_bytes(device: torch.device) -> int | None:
+    return torch.cuda.max_memory_reserved() if device.type == "cuda" else None

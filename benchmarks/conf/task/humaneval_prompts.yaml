@@ -1,0 +1,2 @@
+_target_: benchmarks.workloads.HumanEvalPrompts
+path: ???

@@ -1,0 +1,183 @@
+"""Tiny models built on the spot, and plain calculations to hold the engine against."""
+
+import json
+import zlib
+from dataclasses import dataclass, replace
+
+import torch
+from peft import PeftModel
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
+
+from harness.cli import main
+from harness.config import Config, EngineConfig, LoraConfig, ModelConfig
+from harness.engine.engine import Engine
+from harness.records import Grade, Judgement, Reply, Rollout, Task
+from harness.tasks.logic import LogicTasks
+
+TEMPLATE = (
+    "{{ bos_token }}{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
+    "{% if add_generation_prompt %}<|start|>assistant\n{% endif %}"
+)
+_BLOCKS = {"hidden_size": 32, "intermediate_size": 48, "num_hidden_layers": 2, "num_attention_heads": 4}
+_GROUPED = {**_BLOCKS, "num_key_value_heads": 2, "max_position_embeddings": 1024}
+FAMILIES = {
+    "llama": _GROUPED,
+    "qwen2": _GROUPED,
+    "qwen3": {**_GROUPED, "head_dim": 16},
+    "gemma2": {**_GROUPED, "head_dim": 8, "sliding_window": 6, "final_logit_softcapping": 3.0},
+    "gemma3_text": {
+        **_GROUPED,
+        "head_dim": 8,
+        "sliding_window": 6,
+        "layer_types": ["sliding_attention", "full_attention"],
+    },
+    "gpt2": {"n_embd": 32, "n_layer": 2, "n_head": 4, "resid_pdrop": 0.5},
+    "mixtral": {**_GROUPED, "num_local_experts": 4},
+    "lfm2": {**_GROUPED, "layer_types": ["conv", "full_attention"]},
+    "mamba": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4},
+}
+FUSED = ("llama", "qwen2", "qwen3")
+
+
+def build_tokenizer(template=TEMPLATE):
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    trainer = trainers.BpeTrainer(
+        vocab_size=600,
+        special_tokens=["<s>", "</s>", "<|start|>", "<|end|>"],
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+    tokenizer.train_from_iterator([task.prompt + task.solution for task in LogicTasks().tasks("train")], trainer)
+    tokenizer.post_processor = processors.TemplateProcessing(single="<s> $A", special_tokens=[("<s>", 0)])
+    return PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer, bos_token="<s>", eos_token="</s>", pad_token="</s>", chat_template=template
+    )
+
+
+def build_model(folder, family, tokenizer, end_tokens=(1, 3, *range(560, 600))):
+    """With many end tokens, random replies finish at different lengths."""
+    torch.manual_seed(0)
+    config = AutoConfig.for_model(
+        family, vocab_size=len(tokenizer), bos_token_id=0, eos_token_id=1, pad_token_id=1, **FAMILIES[family]
+    )
+    model = AutoModelForCausalLM.from_config(config)
+    with torch.no_grad():
+        for parameter in model.parameters():  # biases and norms too, which start at 0 and 1
+            parameter.add_(0.15 * torch.randn_like(parameter))
+    # Settings that transformers' own generate() would obey, and the harness must not.
+    model.generation_config.update(eos_token_id=list(end_tokens), do_sample=True, top_k=1, repetition_penalty=3.0)
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def make_engine(folder, dtype="float32", **engine):
+    model = ModelConfig(name=str(folder), dtype=dtype)
+    return Engine(Config(model=model, lora=LoraConfig(rank=4, alpha=6), engine=EngineConfig(**engine), losses={}))
+
+
+def trained_adapter(engine, seed):
+    adapter = engine.new_adapter(seed)
+    noise = torch.randn(adapter.values.shape, generator=torch.Generator().manual_seed(seed + 1))
+    adapter.values += 0.05 * noise.to(engine.device)
+    return adapter
+
+
+def peft_model(model_folder, adapter, scratch):
+    """The adapter as PEFT runs it, on the CPU."""
+    adapter.save(scratch, str(model_folder), None)
+    base = AutoModelForCausalLM.from_pretrained(model_folder, dtype=torch.float32)
+    return PeftModel.from_pretrained(base, scratch, is_trainable=True, torch_device="cpu").eval()
+
+
+def plain_logprobs(model, context, target=(0,)):
+    """Log-probabilities over the vocabulary at each target position, from one unpadded forward pass."""
+    logits = model(input_ids=torch.tensor([context + target]), use_cache=False).logits[0]
+    return logits[len(context) - 1 : -1].double().log_softmax(-1)
+
+
+def peft_gradient(model, engine):
+    flat = torch.zeros(engine.shape.parameters)
+    for name, (down, up) in engine.shape.unflatten(flat).items():
+        layer = model.get_submodule(f"base_model.model.{name}")
+        down.copy_(layer.lora_A["default"].weight.grad)
+        up.copy_(layer.lora_B["default"].weight.grad.T)
+    return flat
+
+
+def relative_error(actual, expected):
+    return ((actual.cpu() - expected.cpu()).norm() / expected.cpu().norm()).item()
+
+
+def make_rollout(tokenizer, text, *, task_id="t", sample=0, truncated=False, **reply):
+    tokens = tokenizer.encode(text) if truncated else tokenizer.encode_reply(text)
+    task = Task(id=task_id, prompt=f"What is {task_id}?", answer="7", solution="It is 7.")
+    fields = {"logprobs": (-1.0,) * len(tokens), "first_token_rank": 0, **reply}
+    drawn = Reply(prompt=tokenizer.encode_prompt(task.prompt), tokens=tokens, truncated=truncated, **fields)
+    return Rollout(task=task, sample=sample, reply=drawn, text=text)
+
+
+@dataclass(kw_only=True)
+class HashedTasks(LogicTasks):
+    """Grades by a hash of the reply, so that a random model opens every route."""
+
+    def verify(self, responses):
+        return [
+            Judgement(
+                grade=list(Grade)[zlib.crc32(response.text.encode()) % 3],
+                reason="hash",
+                critique="No.",
+                demonstration=response.task.solution,
+                counterfactual=response.text[:3] + response.task.answer,
+            )
+            for response in responses
+        ]
+
+
+@dataclass(kw_only=True)
+class ScriptedTasks(LogicTasks):
+    """All correct, but for every `wrong_every`-th call. Call number `raise_at` raises."""
+
+    wrong_every: int = 10**9
+    raise_at: int = 0
+
+    def __post_init__(self):
+        self.calls = 0
+
+    def verify(self, responses):
+        self.calls += 1
+        if self.calls == self.raise_at:
+            raise RuntimeError("the verifier broke")
+        grade = Grade.WRONG if self.calls % self.wrong_every == 0 else Grade.CORRECT
+        return [replace(verdict, grade=grade) for verdict in super().verify(responses)]
+
+
+def harness(*arguments):
+    return main([str(argument) for argument in arguments])
+
+
+def quick(model_folder, out):
+    """Overrides for a run of a second or less. Later ones win."""
+    return [
+        f"model.name={model_folder}",
+        f"out={out}",
+        "model.dtype=float32",
+        "task._target_=support.HashedTasks",
+        "train.steps=3",
+        "train.lr=0.01",
+        "sampling.max_new_tokens=10",
+        "eval.limit=12",
+        "eval.every=2",
+        "wandb.mode=disabled",
+    ]
+
+
+def rows(run_folder, table):
+    return [json.loads(line) for line in (run_folder / f"{table}.jsonl").read_text().splitlines()]
+
+
+def description(run_folder):
+    return json.loads((run_folder / "run.json").read_text())
