@@ -38,6 +38,7 @@ def main(path: Path) -> None:
         "per_device_train_batch_size": job["prompts"] * job["k"],
         "num_generations": job["k"],
         "max_completion_length": job["new_tokens"],
+        "generation_kwargs": {"min_new_tokens": job["new_tokens"]},  # TRL adds the chat template's end token
         "temperature": 0.8,
         "top_p": 0.95,
         "beta": 0.05,

@@ -2,10 +2,13 @@
 
 from collections.abc import Iterable, Iterator
 
+from torch import Tensor
+
 from harness.engine.backbone import Backbone, Row
 
 # Past this many tokens a CPU gains less from a larger matmul than it loses by mixing adapters in it.
 _CPU_SATURATED_TOKENS = 256
+_CPU_CACHED_LOGITS = 400_000
 
 
 def shared_tokens(previous: Row | None, row: Row) -> int:
@@ -38,3 +41,10 @@ def batches(rows: Iterable[Row], backbone: Backbone, max_tokens: int) -> Iterato
             batch.append(row)
     if batch:
         yield batch
+
+
+def row_blocks(logits_NV: Tensor) -> list[slice]:
+    """On a CPU, few enough rows at a time that their fp32 temporaries stay in cache."""
+    rows, vocabulary = logits_NV.shape
+    size = max(2, _CPU_CACHED_LOGITS // vocabulary) if logits_NV.device.type == "cpu" else rows
+    return [slice(start, start + size) for start in range(0, rows, size)]

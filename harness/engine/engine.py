@@ -29,6 +29,8 @@ class Engine:
     def __init__(self, config: Config) -> None:
         self.device = hardware.pick_device(config.model)
         self.dtype = hardware.pick_dtype(config.model, self.device)
+        if self.device.type == "cpu":
+            hardware.keep_freed_memory()
         model = load_model(config.model, self.device, self.dtype)
         self.tokenizer = load_tokenizer(config.model, model)
         self.shape = AdapterShape.of(model, config.lora)
@@ -59,7 +61,7 @@ class Engine:
         self._cache_tokens = int(0.3 * free / footprint.cache_bytes_per_token)
         fitting_tokens = max(1, int(0.25 * free / footprint.activation_bytes_per_token))
         self._batch_tokens = config.engine.micro_batch_tokens or min(fitting_tokens, 1024 if on_cpu else 16384)
-        self._logit_positions = max(1, int(min(0.01 * free, 2**24 if on_cpu else 2**30) / (4 * footprint.vocabulary)))
+        self._logit_positions = max(1, int(min(0.01 * free, 2**25 if on_cpu else 2**30) / (4 * footprint.vocabulary)))
         self._logit_rows = max(1, int(0.01 * free / (4 * footprint.vocabulary)))
 
     def new_adapter(self, seed: int) -> Adapter:

@@ -52,7 +52,7 @@ class GraphRecorder:
 class FusedDecoder:
     def __init__(self, backbone: FusedBackbone, rows: Sequence[Row], prefill_tokens: int) -> None:
         self._backbone = backbone
-        self._window = 256 if backbone.graphs else 16
+        self._window = 256 if backbone.graphs else 32
         self._lora = lora_of(rows, backbone.dtype)
         # These three have an item per slot of the cache; `_live` names the slot of each live row.
         self._owners = [row.adapter for row in rows]

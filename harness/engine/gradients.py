@@ -15,7 +15,7 @@ from torch import Tensor
 from harness.engine.adapters import Adapter
 from harness.engine.backbone import Backbone, Row, lora_of
 from harness.engine.batching import batches
-from harness.engine.scores import Scores, score, targets_of
+from harness.engine.scores import Scores, score, target_logprobs, targets_of
 from harness.records import Entry, Span, Spec
 
 
@@ -99,8 +99,7 @@ class GradientPass:
             self._reference.update(zip(batch, hidden, strict=True))
         totals: dict[Span, float] = {}
         for chunk in (baseline[part] for part in _chunks(baseline, self._logit_positions)):
-            logprobs_NV = self._reference_logits(chunk).log_softmax(1, dtype=torch.float32)
-            logprobs = logprobs_NV.gather(1, targets_of(chunk, logprobs_NV.device)).cpu()
+            logprobs = target_logprobs(self._reference_logits(chunk), targets_of(chunk, self._backbone.device)).cpu()
             parts = logprobs.split([span.positions for span in chunk])
             totals.update((span, part.sum().item()) for span, part in zip(chunk, parts, strict=True))
         for job in self._jobs:

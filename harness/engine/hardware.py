@@ -1,5 +1,8 @@
 """Picks the device and the precision, and says how much memory is free."""
 
+import ctypes
+import platform
+
 import psutil
 import torch
 
@@ -36,3 +39,12 @@ def free_bytes(device: torch.device) -> int:
 
 def peak_device_bytes(device: torch.device) -> int | None:
     return torch.cuda.max_memory_reserved() if device.type == "cuda" else None
+
+
+def keep_freed_memory() -> None:
+    """Stops glibc from returning each large tensor to the kernel, and faulting it in again at the next step."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt, largest_fast_block, trim_threshold, mmap_max = ctypes.CDLL(None).mallopt, 1, -1, -4
+        mallopt(mmap_max, 0)
+        mallopt(trim_threshold, -1)
+        mallopt(largest_fast_block, 0)  # such scraps of aligned blocks would keep freed ones from merging

@@ -17,12 +17,18 @@ from torch.nn import functional
 def sample_nucleus(probabilities_NV: Tensor, top_p: float, generators: Sequence[np.random.Generator]) -> Tensor:
     """One token per row. Each row uses its own generator alone, so its batch-mates cannot change it."""
     tokens_N = _draw(probabilities_NV, generators)
-    if top_p < 1:
-        drawn_N1 = probabilities_NV.gather(1, tokens_N[:, None])
-        likelier_NV = torch.where(probabilities_NV > drawn_N1, probabilities_NV, 0)
-        outside = (likelier_NV.sum(1) >= top_p).nonzero()[:, 0]
+    if top_p == 1:
+        return tokens_N
+    drawn_N1 = probabilities_NV.gather(1, tokens_N[:, None])
+    # A token with more than 1 − top_p passes the test whatever the others hold.
+    doubtful_M = (drawn_N1[:, 0] <= 1 - top_p).nonzero()[:, 0]
+    if len(doubtful_M):
+        likelier_MV = probabilities_NV.index_select(0, doubtful_M)
+        likelier_MV *= torch.gt(likelier_MV, drawn_N1[doubtful_M], out=torch.empty_like(likelier_MV))
+        outside = (likelier_MV.sum(1) >= top_p).nonzero()[:, 0]
         if len(outside):
-            tokens_N[outside] = sample_nucleus(likelier_NV[outside], top_p, [generators[i] for i in outside.tolist()])
+            rows = doubtful_M[outside]
+            tokens_N[rows] = sample_nucleus(likelier_MV[outside], top_p, [generators[row] for row in rows.tolist()])
     return tokens_N
 
 

@@ -8,6 +8,7 @@ import torch
 
 from harness.engine.adapters import Adapter
 from harness.engine.backbone import Backbone, Row
+from harness.engine.batching import row_blocks
 from harness.engine.nucleus import sample_nucleus
 from harness.records import Reply, Tokens
 
@@ -39,18 +40,20 @@ def generate(
     first_ranks: list[int] = []
     live = list(range(len(requests)))
     while True:
-        logprobs_NV = decoder.logits_NV.log_softmax(1, dtype=torch.float32)
-        if temperature == 0:
-            chosen_N = logprobs_NV.argmax(1)
-        else:
-            chosen_N = sample_nucleus((logprobs_NV / temperature).softmax(1), top_p, [generators[row] for row in live])
-        chosen_logprobs_N1 = logprobs_NV.gather(1, chosen_N[:, None])
-        if not first_ranks:
-            first_ranks = (logprobs_NV > chosen_logprobs_N1).count_nonzero(1).tolist()
-        chosen, kept = chosen_N.tolist(), []
-        for index, (row, token, logprob) in enumerate(
-            zip(live, chosen, chosen_logprobs_N1[:, 0].tolist(), strict=True)
-        ):
+        chosen, chosen_logprobs, kept = [], [], []
+        for block in row_blocks(decoder.logits_NV):
+            logprobs_NV = decoder.logits_NV[block].log_softmax(1, dtype=torch.float32)
+            if temperature == 0:
+                chosen_N = logprobs_NV.max(1).indices
+            else:
+                own_generators = [generators[row] for row in live[block]]
+                chosen_N = sample_nucleus((logprobs_NV / temperature).softmax(1), top_p, own_generators)
+            chosen_N1 = logprobs_NV.gather(1, chosen_N[:, None])
+            if not tokens[0]:
+                first_ranks += (logprobs_NV > chosen_N1).count_nonzero(1).tolist()
+            chosen += chosen_N.tolist()
+            chosen_logprobs += chosen_N1[:, 0].tolist()
+        for index, (row, token, logprob) in enumerate(zip(live, chosen, chosen_logprobs, strict=True)):
             tokens[row].append(token)
             logprobs[row].append(logprob)
             if token not in end_tokens and len(tokens[row]) < requests[row].max_new_tokens:

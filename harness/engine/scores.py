@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from harness.engine.batching import row_blocks
 from harness.records import Span
 
 # Stands in for log 0, whose product with a probability of 0 would be NaN.
@@ -29,43 +30,63 @@ class Scores:
     """For `reads_baseline`: the summed log-ratio to the reference, and the length, of each reply in the step."""
 
 
-class _KlAndLogprob(torch.autograd.Function):
-    """KL and the targets' log-probabilities. Autograd would make three times as many passes over the vocabulary."""
+def _log_softmax(logits_NV: Tensor) -> Tensor:
+    return logits_NV.log_softmax(1, dtype=torch.float32)
+
+
+def target_logprobs(logits_NV: Tensor, targets_N1: Tensor) -> Tensor:
+    return torch.cat([_log_softmax(logits_NV[rows]).gather(1, targets_N1[rows]) for rows in row_blocks(logits_NV)])[
+        :, 0
+    ]
+
+
+class _Reduce(torch.autograd.Function):
+    """The targets' log-probabilities under policy and reference, and the KL between the two.
+
+    Only the logits are kept for the backward pass. Autograd would keep several fp32 copies of them.
+    """
 
     @staticmethod
-    def forward(ctx: Any, logits_NV: Tensor, reference_NV: Tensor | None, targets_N1: Tensor) -> tuple[Tensor, Tensor]:
-        logprobs_NV = logits_NV.log_softmax(1, dtype=torch.float32)
-        logprob_N = logprobs_NV.gather(1, targets_N1)[:, 0]
-        terms_NV, kl_N = None, torch.full_like(logprob_N, torch.nan)
-        if reference_NV is not None:
-            terms_NV = logprobs_NV - reference_NV
-        probabilities_NV = logprobs_NV.exp_()
-        if terms_NV is not None:
-            kl_N = terms_NV.mul_(probabilities_NV).sum(1)
-        ctx.save_for_backward(probabilities_NV, terms_NV, kl_N, targets_N1)
-        return kl_N, logprob_N
+    def forward(ctx: Any, logits_NV: Tensor, reference_NV: Tensor | None, targets_N1: Tensor) -> tuple[Tensor, ...]:
+        logprob_N, reference_N, kl_N = (
+            torch.full((len(logits_NV),), torch.nan, device=logits_NV.device) for _ in range(3)
+        )
+        for rows in row_blocks(logits_NV):
+            policy = _log_softmax(logits_NV[rows])
+            logprob_N[rows] = policy.gather(1, targets_N1[rows])[:, 0]
+            if reference_NV is not None:
+                reference = _log_softmax(reference_NV[rows])
+                reference_N[rows] = reference.gather(1, targets_N1[rows])[:, 0]
+                kl_N[rows] = -reference.sub_(policy).mul_(policy.exp_()).sum(1)
+        ctx.save_for_backward(logits_NV, reference_NV, targets_N1, kl_N)
+        ctx.mark_non_differentiable(reference_N)
+        return logprob_N, reference_N, kl_N
 
     @staticmethod
-    def backward(ctx: Any, kl_gradient_N: Tensor, logprob_gradient_N: Tensor) -> tuple[Tensor, None, None]:
-        # d KL = p (log p − log q − KL), and d log p(t) = onehot(t) − p.
-        probabilities_NV, terms_NV, kl_N, targets_N1 = ctx.saved_tensors
-        factor_N = logprob_gradient_N if terms_NV is None else logprob_gradient_N + kl_gradient_N * kl_N
-        gradient_NV = probabilities_NV * -factor_N[:, None]
-        if terms_NV is not None:
-            gradient_NV.addcmul_(terms_NV, kl_gradient_N[:, None])
-        return gradient_NV.scatter_add_(1, targets_N1, logprob_gradient_N[:, None]), None, None
+    def backward(ctx: Any, by_logprob_N: Tensor, _: Tensor, by_kl_N: Tensor) -> tuple[Tensor, None, None]:
+        # d log p(t) = onehot(t) − p, and d KL = p (log p − log q − KL).
+        logits_NV, reference_NV, targets_N1, kl_N = ctx.saved_tensors
+        gradient_NV = torch.empty_like(logits_NV)
+        for rows in row_blocks(logits_NV):
+            policy, by_logprob, by_kl = _log_softmax(logits_NV[rows]), by_logprob_N[rows, None], by_kl_N[rows, None]
+            factor = -by_logprob
+            if reference_NV is not None:
+                factor = (
+                    _log_softmax(reference_NV[rows]).sub_(policy).mul_(-by_kl).add_(factor - by_kl * kl_N[rows, None])
+                )
+            gradient = policy.exp_().mul_(factor)
+            gradient_NV[rows] = gradient.scatter_add_(1, targets_N1[rows], by_logprob)
+        return gradient_NV, None, None
 
 
 def targets_of(spans: Sequence[Span], device: torch.device) -> Tensor:
     return torch.tensor([token for span in spans for token in span.target or (0,)], device=device)[:, None]
 
 
-def score(spans: Sequence[Span], logits_NV: Tensor, reference_logits_NV: Tensor | None) -> list[Scores]:
+def score(spans: Sequence[Span], logits_NV: Tensor, reference_NV: Tensor | None) -> list[Scores]:
     """The logits hold the positions of `spans`, one span after another."""
     targets_N1 = targets_of(spans, logits_NV.device)
-    reference_NV = None if reference_logits_NV is None else reference_logits_NV.log_softmax(1, dtype=torch.float32)
-    kl_N, logprob_N = _KlAndLogprob.apply(logits_NV, reference_NV, targets_N1)
-    reference_N = kl_N.detach() if reference_NV is None else reference_NV.gather(1, targets_N1)[:, 0]
+    logprob_N, reference_N, kl_N = _Reduce.apply(logits_NV, reference_NV, targets_N1)
     not_avoided_N = torch.zeros_like(logprob_N)
     sizes = [span.positions for span in spans]
 
@@ -75,12 +96,10 @@ def score(spans: Sequence[Span], logits_NV: Tensor, reference_logits_NV: Tensor 
         avoided = tuple(torch.tensor(cells, device=logits_NV.device).T)
         log_zero = logprob_N.new_tensor(_LOG_ZERO)
         # Summing the other tokens' probabilities stays exact where 1 − p would round to 0.
-        others_NV = logits_NV.log_softmax(1, dtype=torch.float32).index_put(avoided, log_zero)
+        others_NV = _log_softmax(logits_NV).index_put(avoided, log_zero)
         not_avoided_N = others_NV.logsumexp(1)
         if reference_NV is not None:
-            kl_N, _ = _KlAndLogprob.apply(
-                others_NV, reference_NV.index_put(avoided, log_zero).log_softmax(1), targets_N1
-            )
+            _, _, kl_N = _Reduce.apply(others_NV, reference_NV.float().index_put(avoided, log_zero), targets_N1)
 
     # Losses are many tiny operations, which the CPU starts sooner than a GPU does.
     parts = [values.cpu().split(sizes) for values in (logprob_N, reference_N, kl_N, not_avoided_N)]
