@@ -18,6 +18,7 @@ TRL_SETTINGS = {
     "plain": {},
     "no_autocast": {"bf16": False},
     "static_cache": {"cache_implementation": "static"},
+    "pairs": {"per_device_train_batch_size": 2, "gradient_accumulation_steps": 8},
     "continuous_batching": {"use_transformers_continuous_batching": True},
     "micro_batches": {"per_device_train_batch_size": 4, "gradient_accumulation_steps": 4},
 }
@@ -48,9 +49,9 @@ class Timing:
         return "  ".join([*parts, self.remark])
 
 
-def _timed(*arguments: str) -> float:
+def _timed(*arguments: str, limit: float | None = None) -> float:
     start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", *arguments], check=True, capture_output=True, text=True)
+    subprocess.run([sys.executable, "-m", *arguments], check=True, capture_output=True, text=True, timeout=limit)
     return time.perf_counter() - start
 
 
@@ -95,12 +96,12 @@ def time_harness(workload: Workload, runs: int, model: Path, out: Path, options:
     return timing
 
 
-def time_trl(workload: Workload, settings: dict, model: Path, harness_run: Path, dtype: str) -> Timing:
+def time_trl(workload: Workload, settings: dict, model: Path, harness_run: Path, options: argparse.Namespace) -> Timing:
     texts = [row["prompt"] for row in _rows(harness_run / "rollouts.jsonl") if row["sample"] == 0]
     job = harness_run.parent / "job.json"
-    description = {"model": str(model), "texts": texts, "settings": settings, "dtype": dtype}
+    description = {"model": str(model), "texts": texts, "settings": settings, "dtype": options.dtype}
     job.write_text(json.dumps(dataclasses.asdict(workload) | description))
-    seconds = _timed("benchmarks.trl_side", str(job))
+    seconds = _timed("benchmarks.trl_side", str(job), limit=options.trl_limit)
     return Timing(**json.loads(job.with_name("result.json").read_text()), process_seconds=seconds)
 
 
@@ -111,12 +112,12 @@ def compare(workload: Workload, scratch: Path, options: argparse.Namespace) -> N
     peers = []
     for name in options.trl:
         try:
-            peers.append(
-                time_trl(workload, TRL_SETTINGS[name], model, scratch / "single" / "grpo-seed0", options.dtype)
-            )
+            peers.append(time_trl(workload, TRL_SETTINGS[name], model, scratch / "single" / "grpo-seed0", options))
             print(peers[-1].line(f"TRL, {name}"), flush=True)
         except subprocess.CalledProcessError as error:
             print(f"TRL, {name}: does not run here: {error.stderr.strip().splitlines()[-1:]}", flush=True)
+        except subprocess.TimeoutExpired:
+            print(f"TRL, {name}: stopped, unfinished, after {options.trl_limit:g} s", flush=True)
     best = min((peer.step_seconds for peer in peers), default=0)
     print(single.line("harness, 1 run", best), flush=True)
     sweep = time_harness(workload, workload.sweep_runs, model, scratch / "sweep", options)
@@ -127,6 +128,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="+", choices=WORKLOADS)
     parser.add_argument("--trl", nargs="*", choices=TRL_SETTINGS, default=["plain"], help="the fastest sets the ratios")
+    parser.add_argument("--trl-limit", type=float, help="seconds allowed to each TRL process")
     parser.add_argument("--dtype", choices=("bfloat16", "float32"), default="bfloat16")
     parser.add_argument("--humaneval", type=Path, help="HumanEvalPlus.jsonl.gz, for the long prompts")
     options = parser.parse_args()

@@ -39,10 +39,10 @@ def _plan(arguments: Sequence[str]) -> None:
 
 def _eval(arguments: Sequence[str]) -> None:
     """score a model or an adapter on a task"""
-    from harness.eval_command import evaluate_all, prepare
+    from harness.eval_command import evaluate_all, with_adapter_settings
     from harness.hydra_app import Command, run_command
 
-    run_command("eval", Command(evaluate_all, prepare), arguments)
+    run_command("eval", Command(evaluate_all, with_adapter_settings), arguments)
 
 
 def _report(arguments: Sequence[str]) -> None:

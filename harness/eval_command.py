@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any, cast
 
 from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig, OmegaConf, open_dict
 
 from harness.errors import UserError, require
 from harness.records import Grade, Split
@@ -24,11 +23,11 @@ def adapter_folder(path: str) -> Path:
     raise UserError(f"adapter must be a run folder or its adapter folder, and {path} is neither")
 
 
-def prepare(composed: DictConfig) -> Setup:
+def with_adapter_settings(settings: dict[str, Any]) -> dict[str, Any]:
     """An adapter brings the settings that it was trained and scored with, except those that the user overrides."""
-    if composed.adapter is None:
-        return Setup.of(composed)
-    folder = adapter_folder(composed.adapter)
+    if settings["adapter"] is None:
+        return settings
+    folder = adapter_folder(settings["adapter"])
     peft = json.loads((folder / "adapter_config.json").read_bytes())
     if (
         any(peft.get(option) for option in ("use_rslora", "use_dora", "alpha_pattern", "rank_pattern"))
@@ -47,15 +46,11 @@ def prepare(composed: DictConfig) -> Setup:
         saved = {"model": saved["model"]}
     if overridden & {"model", "model.name"}:
         del saved["model"]
-    composed = composed.copy()
-    with open_dict(composed):
-        for section, values in saved.items():
-            kept = {key: OmegaConf.select(composed, key) for key in overridden if key.startswith(f"{section}.")}
-            composed[section] = values
-            for key, value in kept.items():
-                OmegaConf.update(composed, key, value)
-        composed.lora = {"rank": peft["r"], "alpha": peft["lora_alpha"]}
-    return Setup.of(composed)
+    for section, _, rest in (key.partition(".") for key in overridden):
+        name = rest.partition(".")[0]
+        if section in saved and name in settings[section]:
+            saved[section][name] = settings[section][name]
+    return settings | saved | {"lora": {"rank": peft["r"], "alpha": peft["lora_alpha"]}}
 
 
 def evaluate_all(setups: Sequence[Setup]) -> list[float]:

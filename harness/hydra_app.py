@@ -15,7 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from harness.config import Config
 from harness.errors import UserError
-from harness.setup import Setup, explain
+from harness.setup import Setup, explain, settings_of
 
 
 @dataclass
@@ -23,10 +23,20 @@ class Command:
     """Hydra's task function. The pack launcher calls its two halves, to hand over all jobs at once."""
 
     execute: Callable[[Sequence[Setup]], Sequence[Any]]
-    prepare: Callable[[DictConfig], Setup] = Setup.of
+    adjust: Callable[[dict[str, Any]], dict[str, Any]] = dict
+
+    def prepare(self, composed: DictConfig) -> Setup:
+        return Setup.of(self.adjust(settings_of(composed)))
 
     def __call__(self, composed: DictConfig) -> Any:
-        return self.execute([self.prepare(composed)])[0]
+        try:
+            return self.execute([self.prepare(composed)])[0]
+        except (UserError, OmegaConfBaseException) as error:
+            raise _Mistake from error
+
+
+class _Mistake(BaseException):
+    """Carries a user's mistake past Hydra, which prints a line of its own for any Exception."""
 
 
 def register_configs() -> None:
@@ -50,5 +60,8 @@ def run_command(name: str, command: Command, arguments: Sequence[str]) -> None:
         hydra.main(config_path="pkg://harness.conf", config_name="config", version_base="1.3")(command)()
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(explain(error)) from error
+    except _Mistake as mistake:
+        assert mistake.__cause__ is not None
+        raise UserError(explain(mistake.__cause__)) from mistake.__cause__
     finally:
         sys.argv = given

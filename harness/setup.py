@@ -5,10 +5,9 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any
+from pkgutil import resolve_name
+from typing import Any, cast
 
-from hydra.errors import HydraException
-from hydra.utils import get_class
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
@@ -17,6 +16,13 @@ from harness.errors import UserError, require
 from harness.judges import Judge
 from harness.objectives import Objective
 from harness.tasks import TaskSource
+
+_SCHEMA = OmegaConf.structured(Config)
+
+
+def settings_of(composed: DictConfig) -> dict[str, Any]:
+    own = OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"])
+    return cast(dict[str, Any], OmegaConf.to_container(own, resolve=True, throw_on_missing=True))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,10 +33,9 @@ class Setup:
     objectives: Mapping[str, Objective]
 
     @classmethod
-    def of(cls, composed: DictConfig) -> "Setup":
-        config = OmegaConf.to_object(OmegaConf.masked_copy(composed, [str(key) for key in composed if key != "hydra"]))
-        if isinstance(config, dict):
-            config = Config(**config)
+    def of(cls, settings: Mapping[str, Any]) -> "Setup":
+        # Merged anew, since Hydra's `+key=value` slips past the schema.
+        config = OmegaConf.to_object(OmegaConf.merge(_SCHEMA, settings))
         assert isinstance(config, Config)
         return cls(
             config=config,
@@ -44,14 +49,13 @@ def _build(key: str, node: Any, kind: Any) -> Any:
     """An instance of the class that `node` names in `_target_`. A dataclass gets its arguments type-checked."""
     require(isinstance(node, dict) and "_target_" in node, key, "a mapping with a _target_", node)
     try:
-        target = get_class(node["_target_"])
-    except (ImportError, ValueError) as error:
-        raise UserError(
-            f"{key}._target_: cannot import the class {node['_target_']}: {error.__cause__ or error}"
-        ) from error
-    require(issubclass(target, kind), f"{key}._target_", f"a subclass of {kind.__name__}", node["_target_"])
+        target = resolve_name(node["_target_"])
+    except (AttributeError, ImportError, TypeError, ValueError) as error:
+        raise UserError(f"{key}._target_: cannot import {node['_target_']}: {error}") from error
+    fits = isinstance(target, type) and issubclass(target, kind)
+    require(fits, f"{key}._target_", f"a subclass of {kind.__name__}", node["_target_"])
     arguments = {name: value for name, value in node.items() if name != "_target_"}
-    if not dataclasses.is_dataclass(target) or not arguments:
+    if not dataclasses.is_dataclass(target):
         return target(**arguments)
     try:
         return OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(target), arguments))
@@ -59,7 +63,7 @@ def _build(key: str, node: Any, kind: Any) -> Any:
         raise UserError(f"{key}.{error.full_key}: {str(error).splitlines()[0]}") from error
 
 
-def explain(error: HydraException | OmegaConfBaseException) -> str:
+def explain(error: BaseException) -> str:
     """Hydra's and OmegaConf's errors, as one line that names the key."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()]
     if unknown := re.match(r"Could not override '(.*?)'", lines[0]):
@@ -67,6 +71,8 @@ def explain(error: HydraException | OmegaConfBaseException) -> str:
     if options := getattr(error, "options", None):
         group, _, name = str(getattr(error, "missing_cfg_file", "")).rpartition("/")
         return f"{group} must be one of {', '.join(options)}, not {name!r}"
+    if isinstance(error, UserError):
+        return str(error)
     cause = error if isinstance(error, OmegaConfBaseException) else error.__cause__
     if isinstance(cause, OmegaConfBaseException) and cause.full_key:
         return f"{cause.full_key}: {str(cause).splitlines()[0]}"

@@ -6,8 +6,9 @@ from torch import Tensor
 
 from harness.engine.backbone import Backbone, Row
 
-# Past this many tokens a CPU gains less from a larger matmul than it loses by mixing adapters in it.
+# Past this many tokens, a larger matmul gains less than mixing adapters in it costs.
 _CPU_SATURATED_TOKENS = 256
+_GPU_SATURATED_TOKENS = 2048
 _CPU_CACHED_LOGITS = 400_000
 
 
@@ -25,8 +26,9 @@ def batches(rows: Iterable[Row], backbone: Backbone, max_tokens: int) -> Iterato
         by_adapter.setdefault(row.adapter, set()).add(row)
     batch: list[Row] = []
     tokens = longest = 0
+    saturated = _CPU_SATURATED_TOKENS if backbone.device.type == "cpu" else _GPU_SATURATED_TOKENS
     for group in by_adapter.values():
-        if backbone.device.type == "cpu" and tokens >= _CPU_SATURATED_TOKENS:
+        if tokens >= saturated:
             yield batch
             batch, tokens, longest = [], 0, 0
         for row in sorted(group, key=lambda row: row[1:]):

@@ -33,8 +33,8 @@ class _Projection:
     """Linear layers that read the same input, as one matmul."""
 
     def __init__(self, model: Any, prefix: str, *names: str) -> None:
-        self._names = tuple(f"{prefix}.{name}_proj" for name in names)
-        modules = [model.get_submodule(name) for name in self._names]
+        self.names = tuple(f"{prefix}.{name}_proj" for name in names)
+        modules = [model.get_submodule(name) for name in self.names]
         bias = None if modules[0].bias is None else torch.cat([module.bias for module in modules])
         self._linear = FrozenLinear(torch.cat([module.weight for module in modules]), bias)
         for module in modules:
@@ -42,7 +42,7 @@ class _Projection:
 
     def __call__(self, inputs: Tensor, lora: LoraBatch | None) -> Tensor:
         outputs = self._linear(inputs)
-        return outputs if lora is None else lora.add_update(self._names, inputs, outputs)
+        return outputs if lora is None else lora.add_update(self.names, inputs, outputs)
 
 
 def _normalise(states: Tensor, norm: Any) -> Tensor:
@@ -56,6 +56,7 @@ class _Layer:
         attention, mlp = f"model.layers.{number}.self_attn", f"model.layers.{number}.mlp"
         self._qkv, self._out = _Projection(model, attention, "q", "k", "v"), _Projection(model, attention, "o")
         self._gate_up, self._down = _Projection(model, mlp, "gate", "up"), _Projection(model, mlp, "down")
+        self.projection_names = [each.names for each in (self._qkv, self._out, self._gate_up, self._down)]
         self._head_norms = [getattr(self._source.self_attn, name, None) for name in ("q_norm", "k_norm")]
 
     def __call__(
@@ -83,6 +84,7 @@ class FusedBackbone:
         self.graphs = GraphRecorder() if self.device.type == "cuda" else None
         self._trunk = model.model
         self._layers = [_Layer(model, number) for number in range(len(model.model.layers))]
+        self.projection_names = [names for layer in self._layers for names in layer.projection_names]
         self._head = FrozenLinear(model.lm_head.weight)
         heads, value_heads = model.config.num_attention_heads, model.config.num_key_value_heads
         self._rotates_H1 = (torch.arange(heads + 2 * value_heads, device=self.device) < heads + value_heads)[:, None]

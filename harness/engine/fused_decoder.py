@@ -54,6 +54,9 @@ class FusedDecoder:
         self._backbone = backbone
         self._window = 256 if backbone.graphs else 32
         self._lora = lora_of(rows, backbone.dtype)
+        if self._lora is not None:
+            for names in backbone.projection_names:
+                self._lora.join(names)  # now, or a graph would record the joining and repeat it at every token
         # These three have an item per slot of the cache; `_live` names the slot of each live row.
         self._owners = [row.adapter for row in rows]
         self._lengths = [len(row.tokens) for row in rows]
@@ -82,7 +85,7 @@ class FusedDecoder:
             if self._lora is not None:
                 self._lora.assign(self._owners)
         else:
-            self._inputs_3N.copy_(torch.tensor(inputs))
+            self._inputs_3N.copy_(torch.tensor(inputs), non_blocking=bool(self._backbone.graphs))
         if self._step is None and self._backbone.graphs:
             self._step = self._backbone.graphs.record(self._forward)
         elif self._step is None:
@@ -114,7 +117,8 @@ class FusedDecoder:
             key_values: list[Tensor] = []
             sources = [index for index, row in enumerate(batch) for _ in slots_of[row]]
             slots_N = torch.tensor([slot for row in batch for slot in slots_of[row]], device=backbone.device)
-            hidden.append(backbone.read(trie, lora_of(batch, backbone.dtype), key_values)[sources])
+            lora = self._lora if len(batch) == len(slots_of) else lora_of(batch, backbone.dtype)
+            hidden.append(backbone.read(trie, lora, key_values)[sources])
             order.append(slots_N)
             paths_NL = trie.paths_SL[sources, :capacity]
             if not self._caches_2NHLD:

@@ -41,7 +41,7 @@ class LoraBatch:
 
     def add_update(self, names: tuple[str, ...], inputs: Tensor, outputs: Tensor) -> Tensor:
         """`outputs` of the projections `names`, side by side, plus each row's own low-rank update."""
-        down_RrI, up_RrO = self._join(names)
+        down_RrI, up_RrO = self.join(names)
         groups, _, width_in = down_RrI.shape
         if self._regrouping is None:
             low_RNr = inputs.reshape(groups, -1, width_in).bmm(down_RrI.mT)
@@ -53,7 +53,7 @@ class LoraBatch:
         update = low_RNr.bmm(up_RrO).view(len(grid), -1).index_select(0, cells)
         return outputs.add(update.view_as(outputs), alpha=self._scale)
 
-    def _join(self, names: tuple[str, ...]) -> tuple[Tensor, Tensor]:
+    def join(self, names: tuple[str, ...]) -> tuple[Tensor, Tensor]:
         """Projections that share an input become one: their A matrices stacked, their B matrices block-diagonal."""
         if names not in self._joined:
             downs, ups = zip(*(self._matrices[name] for name in names), strict=True)

@@ -47,7 +47,7 @@ def _draw(weights_NV: Tensor, generators: Sequence[np.random.Generator]) -> Tens
     blocks_NBW = weights_NV.view(rows, -1, width)
     blocks = blocks_NBW.shape[1]
     times = np.stack([generator.standard_exponential(blocks + width, dtype=np.float32) for generator in generators])
-    times_N = torch.from_numpy(times.clip(min=1e-30)).to(weights_NV.device)
+    times_N = torch.from_numpy(times.clip(min=1e-30)).to(weights_NV.device, non_blocking=weights_NV.is_cuda)
     block_N = (blocks_NBW.sum(2) / times_N[:, :blocks]).argmax(1)
     within_NW = blocks_NBW[torch.arange(rows, device=weights_NV.device), block_N]
     return block_N * width + (within_NW / times_N[:, blocks:]).argmax(1)

@@ -6,7 +6,7 @@ blocks, questions, suppositions, facts repeated from the prompt and a cut-off la
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from harness.records import Response, Task
@@ -25,22 +25,27 @@ _NUMBER_WORDS = {
     "thrice": 3,
 }
 _WORDS = "|".join(sorted(_NUMBER_WORDS, key=len, reverse=True)).replace("-", "[- ]")
+_NOT_A_QUANTITY = "".join(f"(?<!{word} )" for word in ("the", "by", "last", "first", "next", "this", "each", "which"))
 _NUMBER = re.compile(
     r"(?<![\w.])(?:(?<![\d)] )[-−])?(?:\d{1,3}(?:,\d{3})+\b|\d+)(?:\.\d+|/\d+)?(?!\w)"
-    rf"|\b(?!one (?:of|that|by|more|less)\b)(?<!the )(?<!by )(?<!last )(?<!first )(?:{_WORDS})\b(?!-)",
-    re.I,
+    rf"|\b(?!one (?:of|that|by|more|less)\b){_NOT_A_QUANTITY}(?:{_WORDS})(?: hundred(?: (?:and )?(?:{_WORDS}))?)?\b(?!-)",
+    re.I | re.ASCII,
 )
 _SENTENCE = re.compile(r"(?:[^.!?\n]|\.(?=\d)|(?<=:)\n+)+[.!?\n]*")
 _MARKER = re.compile(r"\\boxed|####|\banswer\b[\s*_]*(?:to \w+ question )?(?:is\b|would be\b|[:=])|\brevision:", re.I)
 _CONCLUSION = re.compile(r"\b(?:so|therefore|thus|hence|which means|this means)\b", re.I)
 _CORRECTION = re.compile(r"\b(?:wait|actually|sorry|correction|revision|final|i mean)\b", re.I)
 _ASIDE = re.compile(
-    r"\b(?:if\b.*\bthen|need to)\b.*|\b(?:because|since|if|whether|given that|followed by)\b[^,]*", re.I
+    r"\b(?:if\b.*\bthen|need to)\b.*|\b(?:because|since|if|whether|given that|followed by)\b[^,]*|, which (?!means)[^,]*",
+    re.I,
 )
 _SETTLED = re.compile(r"\\boxed\{.*\}|(?= because )")
 _RESULT = re.compile(r"=|\b(?:equals?|gives|makes)\b", re.I)
 _LIST_ITEM = re.compile(r"^[ \t]*(?:step )?\d+[.):](?= +\D)", re.I | re.M)
-_RULED_OUT = re.compile(r"(?:\bnot|n't|\bnever|\bthan|\binstead of|\bneither|\bnor)(?: (?:be|an?|the))*\W*$", re.I)
+_RULED_OUT = re.compile(
+    r"(?:\bnot|n't|\bnever|\bthan|\binstead of|\bneither|\bnor|\bthan \w+ and)(?: (?:be|an?|the))*\W*$", re.I
+)
+_WHOLE_CLAUSE = r"(?<!\w)(?<!\b\w and )(?<!\b\w or )(?<!not ){}(?!\w| and \w+(?:[.!\n]|$))"
 _LOOK_BEHIND = 24
 
 
@@ -49,10 +54,12 @@ class Mention:
     value: str
     start: int
     end: int
+    negated: bool = False
+    """The text says "not even", and the value is "odd"."""
 
     def replaced(self, text: str, answer: str) -> str:
         """`text` with `answer` in this mention's place and style."""
-        written = text[self.start : self.end]
+        written, answer = text[self.start : self.end], self.value if self.negated else answer
         if written[0].isalpha() and answer.isdigit():
             answer = next((word for word, value in _NUMBER_WORDS.items() if str(value) == answer), answer)
         if written.isupper():
@@ -82,6 +89,9 @@ def _blank(text: str, pattern: re.Pattern[str]) -> str:
 
 
 def _number(written: str) -> str:
+    hundreds, hundred, rest = written.lower().partition(" hundred")
+    if hundred:
+        return str(100 * int(_number(hundreds)) + int(_number(rest.removeprefix(" and").strip() or "0")))
     written = written.lower().replace(" ", "-").replace(",", "").replace("−", "-")
     if written in _NUMBER_WORDS:
         return str(_NUMBER_WORDS[written])
@@ -98,9 +108,9 @@ class _Reader:
         text = " " * start + re.split(r"\n\s*(?:User|Question):", response.text[start:])[0]
         self._ends_early = self._truncated and len(text) == len(response.text)
         # Facts, lists and bracketed groups copied from the question.
-        echoes = re.findall(r"[^.?\s][^.?]*(?=\.)|\{[^}]*\}|(?<=: )[^?{]+", question)
+        echoes = re.findall(r"[^.?\s][^.?]*(?=\.)|\{[^}]*\}|(?<=: )[^?{]+|\w+ or \w+:", question)
         for echo in filter(None, echoes):
-            text = _blank(text, re.compile(rf"(?<!\w){re.escape(echo)}(?!\w)", re.I))
+            text = _blank(text, re.compile(_WHOLE_CLAUSE.format(re.escape(echo)), re.I))
         self.text = _blank(text, _LIST_ITEM)
         self._sentences = list(self._statements())
 
@@ -148,7 +158,7 @@ class _Reader:
     def _mentions(self, start: int, end: int) -> list[Mention]:
         clause = _blank(self.text[start:end], _ASIDE)
         mentions = self._choices(clause) if self._task.choices else self._numbers(clause)
-        return [Mention(mention.value, start + mention.start, start + mention.end) for mention in mentions]
+        return [replace(mention, start=start + mention.start, end=start + mention.end) for mention in mentions]
 
     def _choices(self, sentence: str) -> list[Mention]:
         choices = {choice.lower(): choice for choice in self._task.choices}
@@ -162,9 +172,9 @@ class _Reader:
                 ruled_out = _RULED_OUT.search(sentence, max(0, match.start() - _LOOK_BEHIND), match.start())
                 if not ruled_out:
                     mentions.append(Mention(value, *match.span()))
-                elif len(choices) == 2 and ruled_out[0].lower().startswith("not"):
+                elif len(choices) == 2 and ruled_out[0].lower().startswith(("not", "n't")):
                     other = next(choice for choice in self._task.choices if choice != value)
-                    mentions.append(Mention(other, ruled_out.start(), match.end()))
+                    mentions.append(Mention(other, *match.span(), negated=True))
         return mentions
 
     def _numbers(self, sentence: str) -> list[Mention]:
@@ -177,6 +187,8 @@ class _Reader:
             and not re.search(r"\d\s*[-+*×]\s*$", sentence[max(0, match.start() - 8) : match.start()])
         ]
         new = [mention for mention in mentions if mention.value not in self._given]
+        if results and not mentions:  # "21 = 15 + 6"
+            return self._numbers(_RESULT.split(sentence)[0]) if len(results) == 1 else []
         if new or len(mentions) == 1:
             return new or mentions
         # Only the question's own numbers: the answer is the one that something "is".

@@ -26,11 +26,9 @@ class SweepMirror:
     """The W&B runs of one sweep."""
 
     def __init__(self, out: Path) -> None:
-        self._out = out.resolve()
+        self._shown, self._out = out, out.resolve()
         self._why_offline: str | None = None
         self._has_offline_runs = False
-        # Tables are staged here, and an offline run cannot be synced without them.
-        os.environ["WANDB_DATA_DIR"] = str(self._out / "wandb" / "data")
 
     def open(self, folder: RunFolder, config: WandbConfig) -> "RunMirror":
         mirror = RunMirror(folder)
@@ -42,9 +40,7 @@ class SweepMirror:
     def sync_hint(self) -> str | None:
         if not self._has_offline_runs:
             return None
-        return (
-            f"W&B ran offline. To upload: wandb sync {shlex.quote(os.path.relpath(self._out / 'wandb'))}/offline-run-*"
-        )
+        return f"W&B ran offline. To upload: wandb sync {shlex.quote(str(self._shown / 'wandb'))}/offline-run-*"
 
     def _start(self, folder: RunFolder, config: WandbConfig) -> wandb.Run | None:
         mode = config.mode or wandb.setup().settings.mode
@@ -122,6 +118,8 @@ class RunMirror:
         run, self.run = self.run, None
         if run is None:
             return
+        # Tables are staged here, and an offline run cannot be synced without them.
+        os.environ["WANDB_DATA_DIR"] = str(self._folder.path.resolve().parent / "wandb" / "data")
         with self.guard():
             specs = [
                 [spec["step"], spec["commit"], *(_cell(entry[column]) for column in _ENTRY_COLUMNS)]

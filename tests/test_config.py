@@ -1,0 +1,166 @@
+"""Config groups, the errors for bad ones, and `harness plan`."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support import harness
+
+from harness import packs
+from harness.hydra_app import Command, run_command
+from harness.liveness import refusal
+
+ROOT = Path(__file__).parents[1]
+GROUP_OPTIONS = [f"{path.parent.name}={path.stem}" for path in sorted(ROOT.glob("conf/*/*.yaml"))]
+EXPERIMENTS = [f"experiment={path.stem}" for path in sorted(ROOT.glob("experiments/*.yaml"))]
+MIXTURES = {
+    "default": (0.1, 1, 1, 0.5, 0.05),
+    "sft_only": (1, 0, 0, 0, 0),
+    "coh_heavy": (0.5, 2, 0.5, 0, 0.05),
+    "kto_only": (0, 0, 1, 0, 0.05),
+    "unlike_heavy": (0.5, 0, 0, 1.5, 0.05),
+    "kl_strong": (0.1, 1, 1, 0.5, 0.5),
+    "no_kl": (0.1, 1, 1, 0.5, 0),
+    "buggy": (0.1, 1, 1, 0.5, 0.05),
+    "no_unlike": (0.1, 1, 1, 0, 0.05),
+    "unlike_enabled": (0.1, 1, 1, 0.5, 0.05),
+}
+
+
+@pytest.fixture(autouse=True)
+def _in_scratch_without_models(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(packs, "Engine", lambda config: pytest.fail("a model was loaded"))
+
+
+def composed(*arguments):
+    setups = []
+    run_command("run", Command(lambda jobs: setups.extend(jobs) or jobs), arguments)
+    return setups
+
+
+@pytest.mark.parametrize("option", GROUP_OPTIONS + EXPERIMENTS)
+def test_every_shipped_config_composes_and_may_run(option):
+    setups = composed("arm=sft_only", option) if option.startswith("judge") else composed(option)
+    assert setups
+    assert [refusal(setup) for setup in setups] == [None] * len(setups)
+
+
+def test_mixture_is_the_ten_arms_by_three_seeds_in_one_folder():
+    configs = [setup.config for setup in composed("-m", "experiment=mixture")]
+    assert [(config.arm.name, config.seed) for config in configs] == [(arm, s) for arm in MIXTURES for s in range(3)]
+    assert len({config.out for config in configs}) == 1
+    for config in configs:
+        assert (
+            tuple(config.arm.weights[name] for name in ("sft", "coh", "kto", "unlike", "kl"))
+            == MIXTURES[config.arm.name]
+        )
+
+
+def test_the_command_line_overrides_experiment_and_arm():
+    [setup] = composed("-m", "experiment=demo", "arm=buggy", "judge=verifier", "train.steps=2", "arm.weights.kl=3")
+    assert (type(setup.judge).__name__, setup.config.train.steps, setup.config.arm.weights["kl"]) == ("Verifier", 2, 3)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "named"),
+    [
+        ("train.stpes=3", "did you mean train.steps?"),
+        ("train.steps=many", "train.steps"),
+        ("train.steps=0", "train.steps"),
+        ("-m train.steps=2,-1", "train.steps"),
+        ("-m seed=0,x", "seed"),
+        ("-m seed=0,0", "seed"),
+        ("seed=0,1", "seed=0,1"),
+        ("seed=-1", "seed"),
+        ("train.lr=nan", "train.lr"),
+        ("train.prompts_per_step=4001", "train.prompts_per_step"),
+        ("sampling.top_p=1.5", "sampling.top_p"),
+        ("sampling.k=0", "sampling.k"),
+        ("eval.limit=-1", "eval.limit"),
+        ("model.dtype=fp16", "model.dtype"),
+        ("wandb.mode=on", "wandb.mode"),
+        ("arm=defualt", "arm must be one of"),
+        ("-m arm=default,sft", "arm must be one of"),
+        ("experiment=mix", "experiment must be one of"),
+        ("arm.weights.sft=-1", "arm.weights.sft"),
+        ("arm.weights.sft=x", "arm.weights.sft"),
+        ("arm.weights.stf=1", "arm.weights.stf"),
+        ("+arm.weights.stf=1", "arm.weights.stf"),
+        ("+train.stpes=1", "train.stpes"),
+        ("+stpes=1", "stpes"),
+        ("-m +stpes=1", "stpes"),
+        ("arm.routes.wrong=[cho]", "arm.routes.wrong"),
+        ("task.difficulty=9", "task.difficulty"),
+        ("task.difficulty=hard", "task.difficulty"),
+        ("+task.dificulty=2", "task.dificulty"),
+        ("task.domains=[chess]", "task.domains"),
+        ("losses.kto.beta=0", "losses.kto.beta"),
+        ("judge._target_=no.Such", "judge._target_"),
+        ("steps", "steps"),
+        ("adapter=x", "adapter"),
+        ("judge=binary", "arm.weights.coh can never fire"),
+        ("arm=buggy arm.declared_drops=[coh,kto]", "arm.weights.unlike can never fire"),
+        ("arm=grpo sampling.k=1", "arm.weights.grpo can never fire"),
+        ("+arm.weights.grpo=1", "no grade is routed"),
+        ("arm=kto_only arm.weights.kto=0", "arm.weights.kl can never fire"),
+        ("arm=sft_only arm.weights.sft=0", "nothing to train on"),
+    ],
+)
+def test_a_mistake_stops_before_any_model_loads_with_one_line_that_names_it(arguments, named, capsys):
+    assert harness("run", *arguments.split()) == 2
+    [line] = capsys.readouterr().err.splitlines()
+    assert named in line
+
+
+@pytest.fixture
+def plan(llama, capsys):
+    def output(*arguments):
+        assert harness("plan", *arguments, f"model.name={llama}") == 0
+        return capsys.readouterr().out
+
+    return output
+
+
+def test_plan_says_what_never_fires_and_why_and_writes_nothing(plan, tmp_path):
+    lines = plan("-m", "arm=buggy,default", "losses=historical").splitlines()
+    dead = {line.split()[0]: line.partition("as declared: ")[2] for line in lines if "NEVER FIRES" in line}
+    assert dead == {
+        "coh": "no_critique (the judge supplies none)",
+        "kto": "the judge never grades ambiguous",
+        "unlike": "no_tokenizer (arm.tokenizer is false)",
+    }
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize(
+    ("arguments", "twins"),
+    [
+        ("experiment=mixture", ["default = unlike_enabled"]),
+        ("arm=buggy,sft_only arm.weights.kl=0", ["buggy = sft_only"]),
+        ("arm=sft_only,random_reward", []),
+        ("arm=kto_only,kto_paired", []),
+        ("arm=default losses=default,historical", []),
+        ("arm=sft_only train.lr=0.1,0.2", []),
+    ],
+)
+def test_plan_finds_arms_that_are_one_method(plan, arguments, twins):
+    assert [
+        line.partition(": ")[2] for line in plan("-m", *arguments.split()).splitlines() if "different names" in line
+    ] == twins
+
+
+def test_plan_estimates_tokens_and_memory_and_warns_of_a_refusal(plan):
+    output = plan("-m", "seed=0,1", "judge=binary", "train.steps=10", "sampling.max_new_tokens=100")
+    assert f"at most {2 * 10 * 16 * 100:,} sampled" in output
+    assert "GB in bfloat16" in output
+    assert "harness run refuses this arm" in output
+
+
+def test_plan_and_analysis_never_import_torch(llama):
+    script = (
+        f"import sys, harness.analysis.report, harness.cli; harness.cli.main(['plan', 'model.name={llama}']);"
+        "sys.exit('torch' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, check=False).returncode == 0
