@@ -32,7 +32,7 @@ class Command:
         try:
             return self.execute([self.prepare(composed)])[0]
         except (UserError, OmegaConfBaseException) as error:
-            raise _Mistake from error
+            raise _Mistake(explain(error)) from error
 
 
 class _Mistake(BaseException):
@@ -61,7 +61,6 @@ def run_command(name: str, command: Command, arguments: Sequence[str]) -> None:
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(explain(error)) from error
     except _Mistake as mistake:
-        assert mistake.__cause__ is not None
-        raise UserError(explain(mistake.__cause__)) from mistake.__cause__
+        raise UserError(str(mistake)) from mistake
     finally:
         sys.argv = given

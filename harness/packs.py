@@ -31,7 +31,7 @@ def train_on_one_model(setups: Mapping[Path, Setup], mirrors: Mapping[Path, Swee
         checksums[repr(setup.config.task)] = provenance.data_checksum(setup.source)
 
     evaluator, paths = Evaluator(engine), list(setups)
-    accuracies = {}
+    accuracies: dict[Path, float | None] = {}
     for start in range(0, len(paths), engine.pack_size):
         opened: dict[RunFolder, RunMirror] = {}
         try:

@@ -119,7 +119,7 @@ class Run:
         self.accuracies[split] = fmean(row["grade"] is Grade.CORRECT for row in rows)
         self.mirror.log({"step": self.step, f"{split}/accuracy": self.accuracies[split]})
 
-    def record_step(self, record: StepRecord, timing: Mapping[str, Any]) -> None:
+    def record_step(self, record: StepRecord, timing: dict[str, Any]) -> None:
         row = record.step_row() | timing
         self.folder.append("rollouts", record.rollout_rows())
         self.folder.append("specs", record.spec_rows())

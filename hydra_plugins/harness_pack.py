@@ -1,7 +1,7 @@
 """A Hydra launcher that hands a whole multirun to the harness at once, so that its runs can share a model."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
 from hydra.core.hydra_config import HydraConfig
@@ -30,7 +30,7 @@ class PackLauncher(Launcher):
             config = composed[others]
             if seeds:
                 config.seed = int(seeds[-1][5:])
-            HydraConfig.instance().cfg = config
+            HydraConfig.instance().cfg = cast(Any, config)  # what `${hydra:...}` reads; set_config would copy it
             setups.append(self._command.prepare(config))
         results = self._command.execute(setups)
         return [

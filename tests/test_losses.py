@@ -31,6 +31,7 @@ STEP = [
     ("b", "Who knows?", AMBIGUOUS),
 ]
 WEIGHT = 0.3
+EVERY_GRADE = {grade: ["x"] for grade in Grade}
 
 
 class Plain:
@@ -51,7 +52,7 @@ class Plain:
             for fixed in [text.replace("9", "7").replace("8", "7")]
         ]
         # Towards the rollouts or away from them, so that KTO's baseline takes either sign.
-        [gradient] = self.engine.gradients([self.job({"x": objectives.Sft()}, dict.fromkeys(Grade, ["x"]))])
+        [gradient] = self.engine.gradients([self.job({"x": objectives.Sft()}, EVERY_GRADE)])
         self.adapter.values -= sign * 0.5 * gradient.values / gradient.values.norm()
         self.model = peft_model(llama, self.adapter, scratch)
         self.rollouts = [
@@ -103,7 +104,7 @@ def test_sft(plain):
 def test_sft_reference_ignores_the_rollouts(plain):
     solution = plain.ids("It is 7.<|end|>")
     expected = -sum(plain.of(rollout.reply.prompt, solution).mean() for rollout in plain.rollouts) / 6
-    plain.check({"x": objectives.SftReference()}, dict.fromkeys(Grade, ["x"]), expected)
+    plain.check({"x": objectives.SftReference()}, EVERY_GRADE, expected)
 
 
 def test_coh_supervises_only_the_demonstration(plain):
@@ -188,7 +189,7 @@ def test_grpo_standardises_rewards_within_each_prompt(plain):
     expected = (
         -sum(a * plain.of_reply(rollout).mean() for a, rollout in zip(advantages, plain.rollouts, strict=True)) / 6
     )
-    plain.check({"x": objectives.Grpo()}, dict.fromkeys(Grade, ["x"]), expected)
+    plain.check({"x": objectives.Grpo()}, EVERY_GRADE, expected)
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])

@@ -87,6 +87,8 @@ class GeneralBackbone:
 
 
 class GeneralDecoder:
+    logits_NV: Tensor
+
     def __init__(self, backbone: GeneralBackbone, rows: Sequence[Row]) -> None:
         self._backbone = backbone
         self._lora = lora_of(rows, backbone.dtype)
@@ -123,4 +125,4 @@ class GeneralDecoder:
             **{cache_argument: self._cache},
         )
         self._cache = output[cache_argument]
-        self.logits_NV: Tensor = output.logits[:, -1]
+        self.logits_NV = output.logits[:, -1]

@@ -33,7 +33,7 @@ def load_model(config: ModelConfig, device: torch.device, dtype: torch.dtype) ->
 def load_tokenizer(config: ModelConfig, model: Any) -> ChatTokenizer:
     with _explained(config):
         tokenizer = AutoTokenizer.from_pretrained(config.name, revision=config.revision)
-    end_tokens = []
+    end_tokens: list[Any] = []
     for source in (model.generation_config, model.config.get_text_config()):
         named = getattr(source, "eos_token_id", None)
         end_tokens += named if isinstance(named, list) else [named]

@@ -50,4 +50,5 @@ def _draw(weights_NV: Tensor, generators: Sequence[np.random.Generator]) -> Tens
     times_N = torch.from_numpy(times.clip(min=1e-30)).to(weights_NV.device, non_blocking=weights_NV.is_cuda)
     block_N = (blocks_NBW.sum(2) / times_N[:, :blocks]).argmax(1)
     within_NW = blocks_NBW[torch.arange(rows, device=weights_NV.device), block_N]
-    return block_N * width + (within_NW / times_N[:, blocks:]).argmax(1)
+    tokens_N: Tensor = block_N * width + (within_NW / times_N[:, blocks:]).argmax(1)
+    return tokens_N

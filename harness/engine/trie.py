@@ -78,7 +78,7 @@ class Trie:
         key_value = key_value_N2HD.index_select(0, self._keys_BL.flatten()).view(blocks, length, 2, heads, size)
         key, value = key_value.permute(2, 0, 3, 1, 4).unbind()
         mixed = attend(query.transpose(1, 2).flatten(2, 3), key, value, self._bias)
-        by_token = mixed.unflatten(2, (width, group)).transpose(1, 2).reshape(blocks * width, -1)
+        by_token: Tensor = mixed.unflatten(2, (width, group)).transpose(1, 2).reshape(blocks * width, -1)
         return by_token.index_select(0, self._cells_N)
 
 

@@ -28,7 +28,8 @@ _WORDS = "|".join(sorted(_NUMBER_WORDS, key=len, reverse=True)).replace("-", "[-
 _NOT_A_QUANTITY = "".join(f"(?<!{word} )" for word in ("the", "by", "last", "first", "next", "this", "each", "which"))
 _NUMBER = re.compile(
     r"(?<![\w.])(?:(?<![\d)] )[-−])?(?:\d{1,3}(?:,\d{3})+\b|\d+)(?:\.\d+|/\d+)?(?!\w)"
-    rf"|\b(?!one (?:of|that|by|more|less)\b){_NOT_A_QUANTITY}(?:{_WORDS})(?: hundred(?: (?:and )?(?:{_WORDS}))?)?\b(?!-)",
+    rf"|\b(?!one (?:of|that|by|more|less)\b){_NOT_A_QUANTITY}"
+    rf"(?:{_WORDS})(?: hundred(?: (?:and )?(?:{_WORDS}))?)?\b(?!-)",
     re.I | re.ASCII,
 )
 _SENTENCE = re.compile(r"(?:[^.!?\n]|\.(?=\d)|(?<=:)\n+)+[.!?\n]*")
@@ -36,7 +37,8 @@ _MARKER = re.compile(r"\\boxed|####|\banswer\b[\s*_]*(?:to \w+ question )?(?:is\
 _CONCLUSION = re.compile(r"\b(?:so|therefore|thus|hence|which means|this means)\b", re.I)
 _CORRECTION = re.compile(r"\b(?:wait|actually|sorry|correction|revision|final|i mean)\b", re.I)
 _ASIDE = re.compile(
-    r"\b(?:if\b.*\bthen|need to)\b.*|\b(?:because|since|if|whether|given that|followed by)\b[^,]*|, which (?!means)[^,]*",
+    r"\b(?:if\b.*\bthen|need to)\b.*|\b(?:because|since|if|whether|given that|followed by)\b[^,]*"
+    r"|, which (?!means)[^,]*",
     re.I,
 )
 _SETTLED = re.compile(r"\\boxed\{.*\}|(?= because )")

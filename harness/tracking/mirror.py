@@ -147,7 +147,7 @@ def _cell(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, list) else value
 
 
-def _tables(name: str, columns: Sequence[str], rows: list[list[Any]]) -> dict[str, wandb.Table]:
+def _tables(name: str, columns: Sequence[str], rows: list[Any]) -> dict[str, wandb.Table]:
     """In as many parts as it takes, since W&B cuts a longer table short."""
     limit = wandb.Table.MAX_ROWS
     return {

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from statistics import fmean
 from typing import Any
 
-from harness.records import Entry, Grade, Judgement, Rollout, Span
+from harness.records import Drop, Entry, Grade, Judgement, Rollout, Span
 from harness.routing import Routed
 
 Rows = list[dict[str, Any]]
@@ -60,9 +60,8 @@ class StepRecord:
 
     def ledger_rows(self) -> Rows:
         order = {(rollout.task.id, rollout.sample): index for index, rollout in enumerate(self.rollouts)}
-        routes = sorted(
-            (*self.routed.spec.entries, *self.routed.drops), key=lambda route: order[route.task_id, route.sample]
-        )
+        routes: list[Entry | Drop] = [*self.routed.spec.entries, *self.routed.drops]
+        routes.sort(key=lambda route: order[route.task_id, route.sample])
         return [
             {
                 "step": self.step,
