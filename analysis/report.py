@@ -50,19 +50,21 @@ def render(results: pd.DataFrame, objectives: pd.DataFrame) -> str:
 
 def _notes(results: pd.DataFrame, requested: pd.DataFrame) -> Iterator[str]:
     yield "An objective's cell is its requested weight, then routes submitted / opened. The others were dropped."
-    for arm, rows in requested[(requested["dropped"] > 0) | (requested["opened"] == 0)].groupby("arm", sort=False):
-        losses = [
-            f"{row['objective']} ({row['drop_reasons'] or 'no grade opened its route'})"
-            for row in rows.to_dict("records")
-        ]
-        verb = "never trained on" if (rows["submitted"] == 0).all() else "dropped"
-        yield _text(f"{arm} {verb} {', '.join(losses)}.")
+    for verb, rows in (
+        ("never trained on", requested[requested["submitted"] == 0]),
+        ("dropped some", requested[(requested["submitted"] > 0) & (requested["dropped"] > 0)]),
+    ):
+        for arm, own in rows.groupby("arm", sort=False):
+            reasons = own["drop_reasons"].replace("", "no grade opened its route")
+            yield _text(f"{arm} {verb} {', '.join(own['objective'] + ' (' + reasons + ')')}.")
     for row in results[results["updates"] < results["steps"] / 2].to_dict("records"):
         yield _text(f"{row['arm']} updated its weights in only {row['updates']:.3g} of {row['steps']:.3g} steps.")
     scored = results.dropna(subset="accuracy")
     if len(scored):
         tasks = " or ".join(str(count) for count in scored["tasks"].unique())
         yield f"Accuracy is greedy, on {tasks} held-out tasks. Changes are in points, paired by task."
+    if (scored["delta_low"] == scored["delta_high"]).any():
+        yield "An interval of no width means that every task changed alike. It does not rule out a small effect."
     if (scored["seeds"] == 1).any():
         yield "With one seed, an interval covers the choice of tasks and says nothing of other seeds."
 

@@ -27,7 +27,12 @@ def main(path: Path) -> None:
             if job["on_gpu"]:
                 torch.cuda.synchronize()
             times.append(time.time())
+            peak = torch.cuda.max_memory_reserved() if job["on_gpu"] else None
+            result = {"times": times, "reply_tokens": sum(lengths) / len(lengths), "peak_device_bytes": peak}
+            path.with_name("result.json").write_text(json.dumps(result))
 
+    # As the harness does: cuDNN's attention plans anew for every length.
+    torch.backends.cuda.enable_cudnn_sdp(False)
     settings = {
         "output_dir": str(path.parent / "trl"),
         "model_init_kwargs": {"dtype": job["dtype"]},
@@ -58,9 +63,6 @@ def main(path: Path) -> None:
         peft_config=LoraConfig(r=16, lora_alpha=16, target_modules="all-linear", task_type="CAUSAL_LM"),
         callbacks=[Clock()],
     ).train()
-    peak = torch.cuda.max_memory_reserved() if job["on_gpu"] else None
-    result = {"times": times, "reply_tokens": sum(lengths) / len(lengths), "peak_device_bytes": peak}
-    path.with_name("result.json").write_text(json.dumps(result))
 
 
 if __name__ == "__main__":

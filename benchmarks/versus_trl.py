@@ -3,6 +3,7 @@
 import argparse
 import dataclasses
 import json
+import os
 import subprocess
 import sys
 import time
@@ -38,20 +39,20 @@ class Timing:
         """The first step holds warm-up and compilation, and counts as start-up."""
         return fmean(end - start for start, end in pairwise(self.times))
 
-    def line(self, name: str, baseline_seconds: float | None = None) -> str:
+    def line(self, name: str) -> str:
         overhead = self.process_seconds - len(self.times) * self.step_seconds
         parts = [f"{name:<26}{self.step_seconds:8.2f} s/step", f"start-up and exit {overhead:5.1f} s"]
         parts.append(f"{self.reply_tokens:.0f} tokens/reply")
         if self.peak_device_bytes:
             parts.append(f"peak {self.peak_device_bytes / 1e9:.1f} GB")
-        if baseline_seconds:
-            parts.append(f"{baseline_seconds / self.step_seconds:.1f}x TRL")
         return "  ".join([*parts, self.remark])
 
 
 def _timed(*arguments: str, limit: float | None = None) -> float:
-    start = time.perf_counter()
-    subprocess.run([sys.executable, "-m", *arguments], check=True, capture_output=True, text=True, timeout=limit)
+    environment, start = os.environ | {"HF_HUB_DISABLE_TELEMETRY": "1"}, time.perf_counter()
+    subprocess.run(
+        [sys.executable, "-m", *arguments], check=True, capture_output=True, text=True, timeout=limit, env=environment
+    )
     return time.perf_counter() - start
 
 
@@ -101,14 +102,24 @@ def time_trl(workload: Workload, settings: dict, model: Path, harness_run: Path,
     job = harness_run.parent / "job.json"
     description = {"model": str(model), "texts": texts, "settings": settings, "dtype": options.dtype}
     job.write_text(json.dumps(dataclasses.asdict(workload) | description))
-    seconds = _timed("benchmarks.trl_side", str(job), limit=options.trl_limit)
-    return Timing(**json.loads(job.with_name("result.json").read_text()), process_seconds=seconds)
+    result, remark = job.with_name("result.json"), ""
+    result.unlink(missing_ok=True)
+    try:
+        seconds = _timed("benchmarks.trl_side", str(job), limit=options.trl_limit)
+    except subprocess.TimeoutExpired:
+        if not result.exists() or len(json.loads(result.read_text())["times"]) < 2:
+            raise
+        seconds, remark = options.trl_limit, "(stopped at the limit, so start-up holds an unfinished step)"
+    return Timing(**json.loads(result.read_text()), process_seconds=seconds, remark=remark)
 
 
 def compare(workload: Workload, scratch: Path, options: argparse.Namespace) -> None:
     model = scratch / "model"
     write_model(model, workload.on_gpu)
     single = time_harness(workload, 1, model, scratch / "single", options)
+    print(single.line("harness, 1 run"), flush=True)
+    sweep = time_harness(workload, workload.sweep_runs, model, scratch / "sweep", options)
+    print(sweep.line(f"harness, {workload.sweep_runs} runs"), flush=True)
     peers = []
     for name in options.trl:
         try:
@@ -117,17 +128,19 @@ def compare(workload: Workload, scratch: Path, options: argparse.Namespace) -> N
         except subprocess.CalledProcessError as error:
             print(f"TRL, {name}: does not run here: {error.stderr.strip().splitlines()[-1:]}", flush=True)
         except subprocess.TimeoutExpired:
-            print(f"TRL, {name}: stopped, unfinished, after {options.trl_limit:g} s", flush=True)
-    best = min((peer.step_seconds for peer in peers), default=0)
-    print(single.line("harness, 1 run", best), flush=True)
-    sweep = time_harness(workload, workload.sweep_runs, model, scratch / "sweep", options)
-    print(sweep.line(f"harness, {workload.sweep_runs} runs", best * workload.sweep_runs), flush=True)
+            print(f"TRL, {name}: did not finish two steps in {options.trl_limit:g} s", flush=True)
+    if peers:
+        best, runs = min(peer.step_seconds for peer in peers), workload.sweep_runs
+        ratios = best / single.step_seconds, runs * best / sweep.step_seconds
+        print(f"Against TRL's fastest: one run {ratios[0]:.1f}x, a sweep of {runs} {ratios[1]:.1f}x", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workloads", nargs="+", choices=WORKLOADS)
-    parser.add_argument("--trl", nargs="*", choices=TRL_SETTINGS, default=["plain"], help="the fastest sets the ratios")
+    parser.add_argument(
+        "--trl", nargs="*", choices=TRL_SETTINGS, default=["micro_batches"], help="the fastest sets the ratios"
+    )
     parser.add_argument("--trl-limit", type=float, help="seconds allowed to each TRL process")
     parser.add_argument("--dtype", choices=("bfloat16", "float32"), default="bfloat16")
     parser.add_argument("--humaneval", type=Path, help="HumanEvalPlus.jsonl.gz, for the long prompts")

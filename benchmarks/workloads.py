@@ -36,9 +36,8 @@ class Workload:
 WORKLOADS = {
     "short": Workload(prompts=4, new_tokens=24, sweep_runs=7, steps=7),
     "long_replies": Workload(prompts=4, new_tokens=256, sweep_runs=7, steps=3),
-    "long_prompts": Workload(prompts=4, new_tokens=24, sweep_runs=7, steps=5, humaneval=True),
-    "long_both": Workload(prompts=4, new_tokens=256, sweep_runs=7, steps=3, humaneval=True),
-    "gpu": Workload(prompts=1, new_tokens=512, sweep_runs=21, steps=4, on_gpu=True),
+    "long_prompts": Workload(prompts=4, new_tokens=24, sweep_runs=7, steps=4, humaneval=True),
+    "gpu": Workload(prompts=1, new_tokens=512, sweep_runs=21, steps=3, on_gpu=True),
 }
 
 
@@ -77,8 +76,9 @@ def write_model(folder: Path, on_gpu: bool) -> None:
     """A model whose end token does not come up, so that every reply has the full length."""
     import torch
     from tokenizers import Tokenizer, decoders, models, pre_tokenizers
-    from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast, Qwen2Config
+    from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerFast, Qwen2Config, logging
 
+    logging.disable_progress_bar()
     if on_gpu:
         torch.manual_seed(0)
         with torch.device("cuda"):
@@ -97,3 +97,5 @@ def write_model(folder: Path, on_gpu: bool) -> None:
         config.eos_token_id = config.pad_token_id = tokenizer.eos_token_id
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
+    del model
+    torch.cuda.empty_cache()

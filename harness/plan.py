@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import fmean
 
-from huggingface_hub import hf_hub_download
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 from harness.config import ModelConfig
 from harness.footprint import Footprint
@@ -89,7 +89,12 @@ def _memory(model: ModelConfig, runs: Sequence[Setup], cached_tokens: float) -> 
     path = Path(model.name, "config.json")
     try:
         if not Path(model.name).is_dir():
-            path = Path(hf_hub_download(model.name, "config.json", revision=model.revision))
+            cached = try_to_load_from_cache(model.name, "config.json", revision=model.revision)
+            path = Path(
+                cached
+                if isinstance(cached, str)
+                else hf_hub_download(model.name, "config.json", revision=model.revision)
+            )
         model_config = json.loads(path.read_bytes())
     except (OSError, ValueError) as error:
         return f"not estimated, since model.name's config.json cannot be read: {str(error).strip().splitlines()[0]}"

@@ -25,7 +25,7 @@ def pick_dtype(config: ModelConfig, device: torch.device) -> torch.dtype:
 
 def _fast_at_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     # Other CPUs and early Apple GPUs emulate it, more slowly than they run float32.
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 

@@ -1,0 +1,36 @@
+PYTHON ?= python3
+BIN ?= .venv/bin
+HUMANEVAL ?= ../shared/data/HumanEvalPlus.jsonl.gz
+
+.PHONY: install demo test bench gpu-check
+
+install: .venv/.base
+
+demo: .venv/.base
+	$(BIN)/harness run -m experiment=demo
+
+test: .venv/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/pytest
+
+bench: .venv/.bench
+	$(BIN)/python -m benchmarks.versus_trl short long_replies long_prompts --humaneval $(HUMANEVAL)
+
+# Installs nothing, so that it works offline. It needs the dev and bench extras in $(BIN)'s environment.
+gpu-check:
+	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'no CUDA device')"
+	$(BIN)/python -m pytest -q tests/test_engine.py tests/test_losses.py
+	$(BIN)/python -m benchmarks.versus_trl gpu --trl no_autocast static_cache --trl-limit 160
+
+.venv/bin/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.base: pyproject.toml constraints.txt | .venv/bin/python
+	.venv/bin/python -m pip install --quiet -c constraints.txt -e .
+	touch $@
+
+.venv/.dev .venv/.bench: .venv/.%: pyproject.toml constraints.txt | .venv/bin/python
+	.venv/bin/python -m pip install --quiet -c constraints.txt -e ".[$*]"
+	touch $@ .venv/.base
