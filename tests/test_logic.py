@@ -130,6 +130,10 @@ READINGS = [
     (TRUTH, "B and C is false.", "false"),
     (TRUTH, "True or false: False", "false"),
     (TRUTH, "C is false.", None),
+    (TRUTH, "No.", "false"),
+    (PARITY, "17 is not even or odd.", None),
+    (BOTH, 'The word "dog" is not in both sets.', None),
+    (ORDER, "Bob is not the tallest. Ann is.", "Ann"),
 ]
 
 

@@ -45,8 +45,11 @@ _SETTLED = re.compile(r"\\boxed\{.*\}|(?= because )")
 _RESULT = re.compile(r"=|\b(?:equals?|gives|makes)\b", re.I)
 _LIST_ITEM = re.compile(r"^[ \t]*(?:step )?\d+[.):](?= +\D)", re.I | re.M)
 _RULED_OUT = re.compile(
-    r"(?:\bnot|n't|\bnever|\bthan|\binstead of|\bneither|\bnor|\bthan \w+ and)(?: (?:be|an?|the))*\W*$", re.I
+    r"(?:\bnot|n't|\bnever|\bthan|\binstead of|\bneither|\bnor|\b(?:than|not) \w+ (?:and|or))(?: (?:be|an?|the))*\W*$",
+    re.I,
 )
+_DENIED = re.compile(r"\W* is(?: not|n't)\b", re.I)
+_ONE_NEGATED = re.compile(r"(?:not|n't)(?!(?: \w+){1,2} n?or\b)", re.I)
 _WHOLE_CLAUSE = r"(?<!\w)(?<!\b\w and )(?<!\b\w or )(?<!not ){}(?!\w| and \w+(?:[.!\n]|$))"
 _LOOK_BEHIND = 24
 
@@ -64,6 +67,8 @@ class Mention:
         written, answer = text[self.start : self.end], self.value if self.negated else answer
         if written[0].isalpha() and answer.isdigit():
             answer = next((word for word, value in _NUMBER_WORDS.items() if str(value) == answer), answer)
+        if written.lower() in ("yes", "no"):
+            answer = "yes" if answer == "true" else "no"
         if written.isupper():
             answer = answer.upper()
         elif written[0].isalpha():
@@ -164,6 +169,8 @@ class _Reader:
 
     def _choices(self, sentence: str) -> list[Mention]:
         choices = {choice.lower(): choice for choice in self._task.choices}
+        if "true" in choices and sentence.strip(" .!*\n").lower() in ("yes", "no"):
+            choices = {"yes": "true", "no": "false"}
         named = re.compile(rf"(?<![^\W_])({'|'.join(choices)})(?![^\W_]|['’]s)", re.I)
         mentions = []
         for clause in re.finditer(r"(?:(?!, (?:and|but|while) |;).)+", sentence, re.S):
@@ -172,9 +179,11 @@ class _Reader:
             for match in named.finditer(sentence, *clause.span()):
                 value = choices[match[0].lower()]
                 ruled_out = _RULED_OUT.search(sentence, max(0, match.start() - _LOOK_BEHIND), match.start())
+                if _DENIED.match(sentence, match.end()):
+                    continue
                 if not ruled_out:
                     mentions.append(Mention(value, *match.span()))
-                elif len(choices) == 2 and ruled_out[0].lower().startswith(("not", "n't")):
+                elif len(choices) == 2 and _ONE_NEGATED.match(sentence, ruled_out.start()):
                     other = next(choice for choice in self._task.choices if choice != value)
                     mentions.append(Mention(other, *match.span(), negated=True))
         return mentions
