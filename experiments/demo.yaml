@@ -6,10 +6,10 @@ hydra:
       arm: default,sft_only,coh_heavy,kto_only,unlike_heavy,kl_strong,no_kl,buggy
 
 train:
-  steps: 40
+  steps: 30
 sampling:
   max_new_tokens: 32
 eval:
-  limit: 400
-  every: 20
-  validation_limit: 50
+  limit: 300
+  every: 15
+  validation_limit: 40

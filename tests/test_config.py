@@ -58,6 +58,18 @@ def test_mixture_is_the_ten_arms_by_three_seeds_in_one_folder():
         )
 
 
+def test_the_manuals_own_arm_composes(tmp_path):
+    example = (ROOT / "docs/configuration.md").read_text().partition("```yaml\n")[2].partition("```")[0]
+    (tmp_path / "mine/arm").mkdir(parents=True)
+    (tmp_path / "mine/arm/gentle.yaml").write_text(example)
+    [setup] = composed("--config-dir", "mine", "arm=gentle")
+    assert (setup.config.arm.name, setup.config.arm.weights["coh"], setup.config.arm.weights["kto"]) == (
+        "gentle",
+        0.2,
+        1,
+    )
+
+
 def test_the_command_line_overrides_experiment_and_arm():
     [setup] = composed("-m", "experiment=demo", "arm=buggy", "judge=verifier", "train.steps=2", "arm.weights.kl=3")
     assert (type(setup.judge).__name__, setup.config.train.steps, setup.config.arm.weights["kl"]) == ("Verifier", 2, 3)

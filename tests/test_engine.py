@@ -143,6 +143,15 @@ def test_shared_prefixes_never_leak_between_rows(both_paths, sequences):
     assert relative_error(shared, plain) < 1e-5
 
 
+def test_long_rows_give_the_same_gradient_on_both_paths(both_paths):
+    rng, job = Random(0), job_for(trained_adapter(both_paths[0], 1), 1)
+    prompts = [random_tokens(rng, length, length) for length in (20, 128, 150)]
+    spans = [Span(prompt, random_tokens(rng, 1, 250)) for prompt in prompts for _ in range(3)]
+    entries = [replace(entry, span=span) for span in spans for entry in job.spec.entries[:2]]
+    fused, general = (engine.gradients([replace(job, spec=Spec(entries=tuple(entries)))])[0] for engine in both_paths)
+    assert relative_error(fused.values, general.values) < 1e-4
+
+
 def test_unpacked_weights_give_the_same_gradient(llama, monkeypatch):
     engine = make_engine(llama)
     job = job_for(trained_adapter(engine, 1), 1)

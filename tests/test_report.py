@@ -1,5 +1,7 @@
 import json
 import math
+import shutil
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -49,6 +51,13 @@ def test_changes_are_paired_by_task_and_cover_seeds_and_tasks(tmp_path):
     assert "1: 3/3" in markdown
     assert "a never trained on coh (3 no_critique)" in markdown
     assert "one seed" not in markdown
+
+
+def test_a_format_1_folder_still_opens(tmp_path):
+    shutil.copytree(Path(__file__).parent / "data/format-1", tmp_path / "run")
+    results, markdown = report(tmp_path)
+    assert results.loc["buggy", ["seeds", "tasks", "steps"]].tolist() == [1, 4, 1]
+    assert "buggy never trained on coh" in markdown
 
 
 def test_one_seed_gets_a_paired_t_interval_and_mcnemar():

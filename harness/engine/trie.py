@@ -5,6 +5,7 @@ alone, gathered by index, so siblings cannot see each other.
 """
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -14,6 +15,8 @@ from torch.nn import functional
 from harness.engine.adapters import Adapter
 from harness.engine.backbone import Row
 from harness.engine.batching import shared_tokens
+
+_CPU_BAND_POSITIONS = 128
 
 
 def attend(query_BHQD: Tensor, key_BHLD: Tensor, value_BHLD: Tensor, bias_B1QL: Tensor) -> Tensor:
@@ -55,31 +58,59 @@ class Trie:
         self.paths_SL = torch.from_numpy(paths).to(device)
         self.read = torch.from_numpy(np.concatenate(read)).to(device)
 
-        width = _block_width([len(own) for own in own_ranges])
-        blocks = [
-            (index, own[at : at + width]) for index, own in enumerate(own_ranges) for at in range(0, len(own), width)
-        ]
-        queries = [[*block, *[block[0]] * (width - len(block))] for _, block in blocks]
-        cells = [number * width + column for number, (_, block) in enumerate(blocks) for column in range(len(block))]
-        self._queries_BQ = torch.tensor(queries, device=device)
-        self._keys_BL = self.paths_SL[[index for index, _ in blocks]]
-        self._cells_N = torch.tensor(cells, device=device)
-        self._bias: Tensor | None = None
+        # A CPU computes masked scores too, so there early positions form bands of their own, with fewer keys.
+        band = _CPU_BAND_POSITIONS if device.type == "cpu" else paths.shape[1]
+        self._bands: list[_Band] = []
+        cells, filled = np.zeros(len(tokens), dtype=np.int64), 0
+        firsts = [len(row.tokens) - len(own) for row, own in zip(rows, own_ranges, strict=True)]
+        for start in range(0, paths.shape[1], band):
+            parts = [
+                own[max(0, start - first) : max(0, start + band - first)]
+                for own, first in zip(own_ranges, firsts, strict=True)
+            ]
+            if not any(parts):
+                continue
+            width = _block_width([len(part) for part in parts])
+            blocks = [
+                (row, part[at : at + width]) for row, part in enumerate(parts) for at in range(0, len(part), width)
+            ]
+            for _, block in blocks:
+                cells[block.start : block.stop] = range(filled, filled + len(block))
+                filled += width
+            queries_BQ = torch.tensor(
+                [[*block, *[block[0]] * (width - len(block))] for _, block in blocks], device=device
+            )
+            keys_BL = self.paths_SL[[row for row, _ in blocks], : start + band]
+            self._bands.append(_Band(queries_BQ, keys_BL, self.positions_N[queries_BQ]))
+        self._cells_N = torch.from_numpy(cells).to(device)
 
     def attend(self, query_NHD: Tensor, key_value_N2HD: Tensor) -> Tensor:
         """Causal attention along each path. Returns [tokens, heads * head size]."""
-        (blocks, width), length = self._queries_BQ.shape, self._keys_BL.shape[1]
+        mixed = [band.attend(query_NHD, key_value_N2HD) for band in self._bands]
+        return (torch.cat(mixed) if len(mixed) > 1 else mixed[0]).index_select(0, self._cells_N)
+
+
+@dataclass
+class _Band:
+    """Equal blocks of queries, each with the keys of its own path."""
+
+    queries_BQ: Tensor
+    keys_BL: Tensor
+    positions_BQ: Tensor
+    bias: Tensor | None = None
+
+    def attend(self, query_NHD: Tensor, key_value_N2HD: Tensor) -> Tensor:
+        (blocks, width), length = self.queries_BQ.shape, self.keys_BL.shape[1]
         _, _, heads, size = key_value_N2HD.shape
         group = query_NHD.shape[1] // heads
-        if self._bias is None:
-            positions_BQ = self.positions_N[self._queries_BQ].repeat_interleave(group, dim=1)
-            self._bias = causal_bias(positions_BQ, length, query_NHD.dtype)
-        query = query_NHD.index_select(0, self._queries_BQ.flatten()).view(blocks, width, heads, group, size)
-        key_value = key_value_N2HD.index_select(0, self._keys_BL.flatten()).view(blocks, length, 2, heads, size)
+        if self.bias is None:
+            self.bias = causal_bias(self.positions_BQ.repeat_interleave(group, dim=1), length, query_NHD.dtype)
+        query = query_NHD.index_select(0, self.queries_BQ.flatten()).view(blocks, width, heads, group, size)
+        key_value = key_value_N2HD.index_select(0, self.keys_BL.flatten()).view(blocks, length, 2, heads, size)
         key, value = key_value.permute(2, 0, 3, 1, 4).unbind()
-        mixed = attend(query.transpose(1, 2).flatten(2, 3), key, value, self._bias)
+        mixed = attend(query.transpose(1, 2).flatten(2, 3), key, value, self.bias)
         by_token: Tensor = mixed.unflatten(2, (width, group)).transpose(1, 2).reshape(blocks * width, -1)
-        return by_token.index_select(0, self._cells_N)
+        return by_token
 
 
 def _block_width(lengths: Sequence[int]) -> int:
