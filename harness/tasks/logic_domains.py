@@ -45,17 +45,17 @@ def _shuffled(rng: Random, statements: list[str]) -> str:
 
 
 def propositional(rng: Random, difficulty: int) -> Puzzle:
-    """A chain of links from one known fact, each by modus ponens, modus tollens or a disjunction."""
+    """A chain of links from one known fact, by modus ponens, disjunction or, past difficulty 1, modus tollens."""
     things = rng.sample(sorted(STATES), difficulty + 1)
     true, false = zip(*(rng.sample(STATES[thing], 2) for thing in things), strict=True)
     links = []
     for known, new in pairwise(range(len(things))):
         forms = (
             f"If the {things[known]} is {true[known]}, the {things[new]} is {true[new]}.",
-            f"If the {things[new]} is {false[new]}, the {things[known]} is {false[known]}.",
             f"Either the {things[known]} is {false[known]} or the {things[new]} is {true[new]}.",
+            f"If the {things[new]} is {false[new]}, the {things[known]} is {false[known]}.",
         )
-        links.append(rng.choice(forms))
+        links.append(rng.choice(forms[: difficulty + 1]))
     asked, options = things[-1], STATES[things[-1]]
     question = f"{_shuffled(rng, links)} The {things[0]} is {true[0]}. Is the {asked} {' or '.join(options)}?"
     return Puzzle(question, true[-1], f"The {asked} is {{}}.", options)
@@ -83,8 +83,8 @@ def arithmetic(rng: Random, difficulty: int) -> Puzzle:
 
 def sequence(rng: Random, difficulty: int) -> Puzzle:
     """Steps are constant, or from difficulty 3 change by a constant."""
-    step, growth = rng.randint(1, 6 * difficulty), rng.randint(1, difficulty) if difficulty >= 3 else 0
-    terms = [rng.randint(1, 150)]
+    step, growth = rng.randint(1, 4 * difficulty - 2), rng.randint(1, difficulty) if difficulty >= 3 else 0
+    terms = [rng.randint(1, 300)]
     for index in range(5 if growth else 4):
         terms.append(terms[-1] + step + growth * index)
     *shown, answer = terms if rng.random() < 0.5 else terms[::-1]
@@ -93,7 +93,7 @@ def sequence(rng: Random, difficulty: int) -> Puzzle:
 
 def sets(rng: Random, difficulty: int) -> Puzzle:
     answer, *others = rng.sample(THINGS, 2 * difficulty + 1)
-    if rng.random() < 0.5:
+    if difficulty == 1 or rng.random() < 0.5:
         first, second, where = [answer, *others[:difficulty]], [answer, *others[difficulty:]], "in both sets"
     else:
         first, second, where = [answer, *others[:difficulty]], others[: difficulty + 1], "only in the first set"
@@ -156,8 +156,14 @@ def counting(rng: Random, difficulty: int) -> Puzzle:
 def ordering(rng: Random, difficulty: int) -> Puzzle:
     names = rng.sample(WOMEN + MEN, difficulty + 2)
     more, most, less, least = rng.choice(SCALES)
-    facts = [rng.choice((f"{a} is {more} than {b}.", f"{b} is {less} than {a}.")) for a, b in pairwise(names)]
-    answer, asked, opposite = rng.choice(((names[0], most, f"{less}|{least}"), (names[-1], least, f"{more}|{most}")))
+    top = rng.random() < 0.5
+    answer, asked, opposite = (names[0], most, f"{less}|{least}") if top else (names[-1], least, f"{more}|{most}")
+    # At difficulty 1 every fact points the way that the question does.
+    upward = [top if difficulty == 1 else rng.random() < 0.5 for _ in names[1:]]
+    facts = [
+        f"{a} is {more} than {b}." if up else f"{b} is {less} than {a}."
+        for (a, b), up in zip(pairwise(names), upward, strict=True)
+    ]
     return Puzzle(
         f"{_shuffled(rng, facts)} Who is the {asked}?", answer, f"The {asked} is {{}}.", WOMEN + MEN, opposite
     )
