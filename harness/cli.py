@@ -33,8 +33,10 @@ def _plan(arguments: Sequence[str]) -> None:
     from harness.hydra_app import Command, run_command
     from harness.plan import print_plan
 
-    with TemporaryDirectory() as scratch:  # Hydra's sweeper always writes a file
-        run_command("plan", Command(print_plan), [*arguments, f"hydra.sweep.dir='{scratch}'"])
+    # Hydra's sweeper always writes a file, and its parser wants all overrides side by side.
+    at = next((index for index, item in enumerate(arguments) if "=" in item and item[0] != "-"), len(arguments))
+    with TemporaryDirectory() as scratch:
+        run_command("plan", Command(print_plan), [*arguments[:at], f"hydra.sweep.dir='{scratch}'", *arguments[at:]])
 
 
 def _eval(arguments: Sequence[str]) -> None:

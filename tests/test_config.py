@@ -170,6 +170,11 @@ def test_plan_estimates_tokens_and_memory_and_warns_of_a_refusal(plan):
     assert "harness run refuses this arm" in output
 
 
+def test_plan_takes_flags_after_the_overrides(llama, capsys):
+    assert harness("plan", f"model.name={llama}", "seed=0,1", "-m") == 0
+    assert "2 runs" in capsys.readouterr().out
+
+
 def test_plan_and_analysis_never_import_torch(llama):
     script = (
         f"import sys, harness.analysis.report, harness.cli; harness.cli.main(['plan', 'model.name={llama}']);"
