@@ -44,7 +44,6 @@ def peak_device_bytes(device: torch.device) -> int | None:
 def keep_freed_memory() -> None:
     """Stops glibc from returning each large tensor to the kernel, and faulting it in again at the next step."""
     if platform.libc_ver()[0] == "glibc":
-        mallopt, largest_fast_block, trim_threshold, mmap_max = ctypes.CDLL(None).mallopt, 1, -1, -4
+        mallopt, trim_threshold, mmap_max = ctypes.CDLL(None).mallopt, -1, -4
         mallopt(mmap_max, 0)
         mallopt(trim_threshold, -1)
-        mallopt(largest_fast_block, 0)  # such scraps of aligned blocks would keep freed ones from merging

@@ -35,9 +35,8 @@ def _log_softmax(logits_NV: Tensor) -> Tensor:
 
 
 def target_logprobs(logits_NV: Tensor, targets_N1: Tensor) -> Tensor:
-    return torch.cat([_log_softmax(logits_NV[rows]).gather(1, targets_N1[rows]) for rows in row_blocks(logits_NV)])[
-        :, 0
-    ]
+    parts = [_log_softmax(logits_NV[rows]).gather(1, targets_N1[rows]) for rows in row_blocks(logits_NV)]
+    return torch.cat(parts)[:, 0]
 
 
 class _Reduce(torch.autograd.Function):

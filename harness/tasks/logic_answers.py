@@ -177,10 +177,10 @@ class _Reader:
             if self._task.off_topic and re.search(self._task.off_topic, clause[0], re.I):
                 continue
             for match in named.finditer(sentence, *clause.span()):
-                value = choices[match[0].lower()]
-                ruled_out = _RULED_OUT.search(sentence, max(0, match.start() - _LOOK_BEHIND), match.start())
                 if _DENIED.match(sentence, match.end()):
                     continue
+                value = choices[match[0].lower()]
+                ruled_out = _RULED_OUT.search(sentence, max(0, match.start() - _LOOK_BEHIND), match.start())
                 if not ruled_out:
                     mentions.append(Mention(value, *match.span()))
                 elif len(choices) == 2 and _ONE_NEGATED.match(sentence, ruled_out.start()):
