@@ -1,10 +1,13 @@
 """The vocabulary that tasks, judges, routing, the engine and tracking share."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import Literal, Protocol
+from typing import Any, Literal, Protocol
 
 Tokens = tuple[int, ...]
+Messages = tuple[tuple[str, str], ...]
+"""A conversation's turns, as role and content."""
 Split = Literal["train", "validation", "heldout"]
 
 
@@ -20,12 +23,18 @@ class Task:
     prompt: str
     answer: str
     solution: str
-    """A whole reply that is correct."""
+    """A whole reply that is correct, or empty."""
+    messages: Messages = ()
+    """The conversation, if it is more than one turn of the user's. `prompt` is then what is shown of it."""
     domain: str = ""
     choices: tuple[str, ...] = ()
     """The words that can be an answer, if it is not a number."""
     off_topic: str = ""
     """A pattern that shows a clause to answer another question: "tallest", when the shortest is asked for."""
+
+    @property
+    def conversation(self) -> str | Messages:
+        return self.messages or self.prompt
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +59,10 @@ class Response:
     truncated: bool = False
     starts_in_thought: bool = False
     """The chat template opened a reasoning block, so the text has no opening tag."""
+    form: Literal["reply", "solution", "completion"] = "reply"
+    """EvalPlus's two forms are code to run as it stands: a whole program, or what follows the prompt."""
+    for_training: bool = False
+    """Otherwise nothing reads a counterfactual, and a verifier may spare the work."""
 
     @property
     def answer_start(self) -> int:
@@ -70,7 +83,7 @@ class Rollout:
 
     @property
     def response(self) -> Response:
-        return Response(self.task, self.text, self.reply.truncated, self.starts_in_thought)
+        return Response(self.task, self.text, self.reply.truncated, self.starts_in_thought, for_training=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,6 +94,21 @@ class Judgement:
     critique: str | None = None
     demonstration: str | None = None
     counterfactual: str | None = None
+    withheld: str = ""
+    """A reason to drop its routes all the same. With an ambiguous grade, that is every route of the arm."""
+    details: Mapping[str, Any] = field(default_factory=dict)
+    """More columns for its row, such as the base tests' result or a teacher's token counts."""
+
+
+@dataclass(frozen=True)
+class Ballot:
+    """A reply's vote."""
+
+    answer: str | None
+    """The same text for equal answers to one prompt. None casts no vote."""
+    why_none: str = ""
+    refuted: bool = False
+    """The prompt's own examples show it to be wrong."""
 
 
 @dataclass(frozen=True)

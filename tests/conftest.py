@@ -1,9 +1,10 @@
 import os
 from functools import cache
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
-from support import build_model, build_tokenizer
+from support import build_model, build_tokenizer, write_code_tasks
 
 from harness.engine.tokenizer import ChatTokenizer
 
@@ -40,3 +41,33 @@ def model_of(tmp_path_factory, raw_tokenizer):
 @pytest.fixture(scope="session")
 def llama(model_of):
     return model_of("llama")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _own_cache_and_no_teacher_account(tmp_path_factory):
+    os.environ["HARNESS_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    for name in [name for name in os.environ if name.startswith("OPENAI_")]:
+        del os.environ[name]
+
+
+@pytest.fixture(scope="session")
+def shared():
+    """The public benchmarks and graded cases, which are kept outside the project."""
+    folder = Path(os.environ.get("HARNESS_SHARED", Path(__file__).parents[2] / "shared"))
+    if not (folder / "data").is_dir():
+        pytest.skip(f"no benchmark data in {folder}; HARNESS_SHARED names another folder")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def code_file(tmp_path_factory):
+    return write_code_tasks(tmp_path_factory.mktemp("code") / "tasks.jsonl")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _figures_only_where_they_are_tested(request):
+    """Drawing them takes longer than a tiny sweep does."""
+    with pytest.MonkeyPatch.context() as patch:
+        if not getattr(request.module, "DRAWS_FIGURES", False):
+            patch.setattr("harness.analysis.report.draw_figures", lambda mixture: {})
+        yield

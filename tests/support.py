@@ -1,18 +1,30 @@
 """Tiny models built on the spot, and plain calculations to hold the engine against."""
 
 import json
+import os
+import subprocess
+import sys
+import threading
+import time
 import zlib
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import torch
 from peft import PeftModel
+from safetensors.torch import load_file
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from harness.cli import main
 from harness.config import Config, EngineConfig, LoraConfig, ModelConfig
 from harness.engine.engine import Engine
-from harness.records import Grade, Judgement, Reply, Rollout, Task
+from harness.hydra_app import Command, run_command
+from harness.judges import Verifier
+from harness.objectives import Sft
+from harness.records import Ballot, Grade, Judgement, Reply, Rollout, Task
 from harness.tasks.logic import LogicTasks
 
 TEMPLATE = (
@@ -171,6 +183,7 @@ def quick(model_folder, out):
         "sampling.max_new_tokens=10",
         "eval.limit=12",
         "eval.every=2",
+        "train.gradient_shares_every=0",
         "wandb.mode=disabled",
     ]
 
@@ -181,3 +194,153 @@ def rows(run_folder, table):
 
 def description(run_folder):
     return json.loads((run_folder / "run.json").read_text())
+
+
+def read_jsonl(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def write_jsonl(path, records):
+    path.write_text("".join(json.dumps(record) + "\n" for record in records))
+    return path
+
+
+def write_code_tasks(path):
+    """Small tasks in HumanEval+'s format. Ids from 100 on are held out."""
+
+    def task(number, signature, docstring, body, base, plus, above=""):
+        return {
+            "task_id": f"HumanEval/{number}",
+            "prompt": f'{above}def {signature}:\n    """{docstring}\n    """\n',
+            "entry_point": signature.partition("(")[0],
+            "canonical_solution": f"    {body}\n",
+            "base_input": base,
+            "plus_input": plus,
+            "atol": 0,
+        }
+
+    helper = "from typing import List\n\n\ndef twice(x):\n    return 2 * x\n\n\n"
+    tasks = [
+        task(0, "add(x, y)", "Add.\n    >>> add(2, 3)\n    5", "return x + y", [[1, 2], [0, 0]], [[-4, 2]], helper),
+        task(1, "mean(xs)", "mean([1, 2]) ➞ 1.5", "return sum(xs) / len(xs)", [[[1, 2]]], [[[0.1, 0.2, 0.3]]]),
+        task(2, "upto(n)", "The numbers below n.", "return list(range(n))", [[3]], [[5000]]),
+        task(3, "tally(xs)", "Counts.", "return {x: xs.count(x) for x in xs}", [[["a", "a", "b"]]], [[[]]]),
+        task(4, "power(n)", "Ten to the n.", "return 10**n", [[2]], [[5000]]),
+        *(task(n, f"plus{n}(x)", f"Add {n}.", f"return x + {n}", [[1]], [[2]]) for n in (5, 6, 7, 100, 101)),
+    ]
+    return write_jsonl(path, tasks)
+
+
+@contextmanager
+def loopback_server(answer):
+    """Yields its address. `answer(path, headers, body)` returns a status, a body and perhaps headers."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def respond(self):
+            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+            status, content, *headers = answer(self.path, self.headers, body)
+            content = content if isinstance(content, bytes) else json.dumps(content).encode()
+            self.send_response(status)
+            for name, value in {"Content-Type": "application/json", **dict(*headers)}.items():
+                self.send_header(name, value)
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+            self.wfile.write(content * (self.command != "HEAD"))
+
+        do_GET = do_POST = do_PUT = do_HEAD = respond
+
+        def log_message(self, *_):
+            pass
+
+    class Server(ThreadingHTTPServer):
+        request_queue_size = 128
+
+    with Server(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def adapter_of(run):
+    return torch.cat([tensor.flatten() for tensor in load_file(run / "adapter" / "adapter_model.safetensors").values()])
+
+
+def on_own_task(model_folder, out):
+    """`quick`, for a test that names its task."""
+    return [each for each in quick(model_folder, out) if "_target_" not in each]
+
+
+def harness_process(*arguments, **options):
+    """The command in a process of its own, which can import this module."""
+    command = [sys.executable, "-m", "harness", *map(str, arguments)]
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parent)} | options.pop("env", {})
+    return subprocess.Popen(command, env=environment, text=True, **options)
+
+
+def composed(*arguments, command="run"):
+    setups = []
+    config_name = "serve" if command == "serve" else "config"
+    run_command(command, Command(lambda jobs: setups.extend(jobs) or jobs), list(map(str, arguments)), config_name)
+    return setups
+
+
+def wait_until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.01)
+    return result
+
+
+@dataclass(kw_only=True)
+class AlwaysSeven(LogicTasks):
+    def ballots(self, responses):
+        return [Ballot("7")] * len(responses)
+
+
+@dataclass
+class BreaksAtStepTwo(Sft):
+    def select(self, case):
+        self.steps = {*getattr(self, "steps", ()), case.rollout.task.id}
+        return super().select(case)
+
+    def loss(self, scores, advantage):
+        if len(self.steps) > 4:
+            raise ZeroDivisionError("a bad loss")
+        return super().loss(scores, advantage)
+
+
+@dataclass
+class RaisingJudge(Verifier):
+    def judge(self, rollouts, truth, rng):
+        raise KeyError("a bad judge")
+
+
+def write_run(
+    folder, arm="a", seed=0, cold="0011", final="0111", status="finished", lr=0.1, *,
+    weights=None, judge="Verifier", rates=(0.5, 0.5), tokens=8, text="{}", step_row=lambda step: {}, **extra,
+):  # fmt: skip
+    """A run folder by hand. A task's mark is 1 for correct, 0 for unreadable and x for wrong."""
+    folder.mkdir(parents=True)
+    weights = weights or {"sft": 1, "coh": 2}
+    config = {"seed": seed, "arm": {"name": arm, "weights": weights}, "model": {}, "sampling": {"k": 4}}
+    config |= {"train": {"lr": lr, "prompts_per_step": 4}, "judge": {"_target_": f"harness.judges.{judge}"}}
+    about = {"format": 1, "status": status, "arm": arm, "seed": seed, "config": config, "position": 0}
+    about |= {"started": folder.name, "data_checksum": "abc", "model": {"revision": None, "dtype": "float32"}}
+    (folder / "run.json").write_text(json.dumps(about | {"steps": len(rates)} | extra))
+    steps = [{"step": n, "commit": n, "correct_rate": rate, **step_row(n)} for n, rate in enumerate(rates, 1)]
+    write_jsonl(folder / "steps.jsonl", steps)
+    routes = [("sft", "submitted", None, 5), ("coh", "dropped", "no_critique", 0)]
+    columns = ("objective", "status", "reason", "tokens")
+    write_jsonl(folder / "ledger.jsonl", [dict(zip(columns, route, strict=True)) for route in routes])
+    scored = ((0, "heldout", cold), (len(rates), "validation", "1111"), (len(rates), "heldout", final))
+    evals = [
+        {"step": step, "split": split, "task_id": f"{task:03}", "domain": "ab"[task % 2], "prompt": text.format("?")}
+        | {"grade": {"1": "correct", "0": "ambiguous", "x": "wrong"}[mark], "tokens": tokens if step else 8}
+        | {"text": text.format(task) if step else f"cold {task}"}
+        for step, split, marks in scored
+        for task, mark in sorted(enumerate(marks), reverse=bool(step))
+    ]
+    write_jsonl(folder / "evals.jsonl", evals)
