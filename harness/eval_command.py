@@ -2,15 +2,16 @@
 
 import json
 import logging
-from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, cast
+from typing import Any, Literal, cast
 
 from hydra.core.hydra_config import HydraConfig
 
 from harness.errors import UserError, require
-from harness.records import Grade, Split
+from harness.judging import check_ready
+from harness.records import Split
+from harness.scoring import accuracy, summary
 from harness.setup import Setup
 
 log = logging.getLogger(__name__)
@@ -39,6 +40,8 @@ def with_adapter_settings(settings: dict[str, Any]) -> dict[str, Any]:
         trained = json.loads(run.read_bytes())["config"]
         saved = {section: trained[section] for section in ("model", "task", "sampling", "eval")}
         saved["model"] |= {"name": peft["base_model_name_or_path"], "device": "auto"}
+        if "sandbox" in saved["task"]:  # that run's container is not this machine
+            saved["task"]["sandbox"] = True
     saved["model"]["revision"] = peft.get("revision")
 
     overridden = {override.lstrip("+~").partition("=")[0] for override in HydraConfig.get().overrides.task}
@@ -56,6 +59,9 @@ def with_adapter_settings(settings: dict[str, Any]) -> dict[str, Any]:
 def evaluate_all(setups: Sequence[Setup]) -> list[float]:
     for setup in setups:
         require(setup.config.eval.limit != 0, "eval.limit", "above 0, or null, for `harness eval`", 0)
+        if not (setup.source.has_truth or setup.judge.stands_in_for_truth):
+            raise UserError("task: it has no answers to score by. Name their column, or use judge=teacher")
+        check_ready(setup)
     return [_evaluate(setup) for setup in setups]
 
 
@@ -63,15 +69,16 @@ def _evaluate(setup: Setup) -> float:
     from harness.engine.engine import Engine
     from harness.evaluation import Evaluator, Exam, check_fits
 
-    config, split = setup.config, cast(Split, setup.config.eval.split)
-    tasks = setup.source.tasks(split)[: config.eval.limit]
+    config, split = setup.config, cast(Split | Literal["all"], setup.config.eval.split)
+    tasks = (setup.source.all_tasks() if split == "all" else setup.source.tasks(split))[: config.eval.limit]
     require(bool(tasks), "eval.split", "a split that has tasks", split)
     engine, adapter = Engine(config), None
     check_fits(engine, tasks, config.sampling.max_new_tokens)
     if config.adapter is not None:
         adapter = engine.new_adapter(seed=0)
         adapter.load(adapter_folder(config.adapter))
-    [rows] = Evaluator(engine).score([Exam(setup, adapter, split, tasks)], "Scoring")
+    exam = Exam(setup, adapter, split, tasks, config.eval.samples, asks_judge=True)
+    rows = Evaluator(engine).score([exam], "Scoring")[0].result()
 
     out = Path(config.out)
     out.mkdir(parents=True, exist_ok=True)
@@ -80,11 +87,6 @@ def _evaluate(setup: Setup) -> float:
     with path.open("x", encoding="utf-8") as file:
         file.writelines(json.dumps(scored | row) + "\n" for row in rows)
 
-    print(f"{config.adapter or config.model.name} on {len(rows)} {split} tasks")
-    domains = dict.fromkeys(row["domain"] for row in rows if row["domain"])
-    for name in (*domains, None):
-        grades = Counter(row["grade"] for row in rows if name in (None, row["domain"]))
-        counts = ", ".join(f"{grades[grade]} {grade}" for grade in Grade)
-        print(f"  {name or 'all':<14}{grades[Grade.CORRECT] / grades.total():>7.1%}  ({counts})")
+    print("\n".join([f"{config.adapter or config.model.name} on {len(tasks)} {split} tasks", *summary(rows)]))
     log.info("Replies are in %s", path)
-    return grades[Grade.CORRECT] / grades.total()
+    return accuracy(rows)

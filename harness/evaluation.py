@@ -1,15 +1,19 @@
 """Greedy scoring of models and adapters on a split. The cold model answers each task once per sweep."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from concurrent.futures import Future
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from harness.engine.adapters import Adapter
 from harness.engine.engine import Engine
 from harness.engine.sampler import Request
-from harness.errors import UserError
+from harness.errors import RunsFailed, UserError
+from harness.judging import judge_responses, start, truth_of
 from harness.progress import progress_bar
-from harness.records import Reply, Response, Split, Task
+from harness.records import Judgement, Reply, Response, Task
+from harness.scoring import verdict_columns
 from harness.setup import Setup
 
 
@@ -17,8 +21,11 @@ from harness.setup import Setup
 class Exam:
     setup: Setup
     adapter: Adapter | None
-    split: Split
+    split: str
     tasks: Sequence[Task]
+    samples: int = 1
+    asks_judge: bool = False
+    """Whether to record a teacher's grade beside the ground truth's."""
 
 
 def check_fits(engine: Engine, tasks: Sequence[Task], max_new_tokens: int) -> None:
@@ -28,8 +35,8 @@ def check_fits(engine: Engine, tasks: Sequence[Task], max_new_tokens: int) -> No
     room = engine.context_tokens - max_new_tokens
     # A token is at least a byte, give or take a seam at each end, so short prompts need no tokenising.
     template_tokens = len(engine.tokenizer.encode_prompt("")) + 8
-    for task in (task for task in tasks if template_tokens + len(task.prompt.encode()) > room):
-        if (length := len(engine.tokenizer.encode_prompt(task.prompt))) > room:
+    for task in (task for task in tasks if task.messages or template_tokens + len(task.prompt.encode()) > room):
+        if (length := len(engine.tokenizer.encode_prompt(task.conversation))) > room:
             raise UserError(
                 f"sampling.max_new_tokens: {max_new_tokens} new tokens after the {length} of task {task.id} "
                 f"pass the model's context of {engine.context_tokens}"
@@ -41,20 +48,9 @@ class Evaluator:
         self._engine = engine
         self._cold: dict[Request, Reply] = {}
 
-    def score(self, exams: Sequence[Exam], title: str, *, leave: bool = True) -> list[list[dict[str, Any]]]:
+    def score(self, exams: Sequence[Exam], title: str, *, leave: bool = True) -> list[Future[list[dict[str, Any]]]]:
         """For each exam, its rows of evals.jsonl, less the step."""
-        tokenizer = self._engine.tokenizer
-        papers = [
-            [
-                Request(
-                    adapter=exam.adapter,
-                    prompt=tokenizer.encode_prompt(task.prompt),
-                    max_new_tokens=exam.setup.config.sampling.max_new_tokens,
-                )
-                for task in exam.tasks
-            ]
-            for exam in exams
-        ]
+        papers = [self._requests(exam) for exam in exams]
         # Sorted, so that prompts with a common opening land in the same batch.
         in_order = (request for paper in papers for request in sorted(paper, key=lambda request: request.prompt))
         needed = [request for request in dict.fromkeys(in_order) if request not in self._cold]
@@ -63,27 +59,50 @@ class Evaluator:
             with progress_bar(title, len(needed), "replies", leave=leave) as bar:
                 replies.update(zip(needed, self._engine.sample(needed, bar.update), strict=True))
         self._cold = {request: reply for request, reply in replies.items() if request.adapter is None}
-        return [
-            self._rows(exam, [replies[request] for request in paper]) for exam, paper in zip(exams, papers, strict=True)
-        ]
+        graded = []
+        for exam, paper in zip(exams, papers, strict=True):
+            own, tokenizer = [replies[request] for request in paper], self._engine.tokenizer
+            responses = [
+                Response(task, tokenizer.decode(reply.tokens), reply.truncated, tokenizer.starts_in_thought)
+                for task, reply in zip((task for task in exam.tasks for _ in range(exam.samples)), own, strict=True)
+            ]
+            graded.append(start(exam.setup, partial(_rows, exam, responses, own)))
+        return graded
 
-    def _rows(self, exam: Exam, replies: Sequence[Reply]) -> list[dict[str, Any]]:
-        tokenizer = self._engine.tokenizer
-        responses = [
-            Response(task, tokenizer.decode(reply.tokens), reply.truncated, tokenizer.starts_in_thought)
-            for task, reply in zip(exam.tasks, replies, strict=True)
-        ]
-        return [
-            {
-                "split": exam.split,
-                "task_id": response.task.id,
-                "domain": response.task.domain,
-                "prompt": response.task.prompt,
-                "text": response.text,
-                "tokens": len(reply.tokens),
-                "truncated": reply.truncated,
-                "grade": verdict.grade,
-                "reason": verdict.reason,
-            }
-            for response, reply, verdict in zip(responses, replies, exam.setup.source.verify(responses), strict=True)
-        ]
+    def _requests(self, exam: Exam) -> list[Request]:
+        config, requests = exam.setup.config, []
+        for index, task in enumerate(exam.tasks):
+            prompt = self._engine.tokenizer.encode_prompt(task.conversation)
+            greedy = Request(adapter=exam.adapter, prompt=prompt, max_new_tokens=config.sampling.max_new_tokens)
+            sampled = partial(replace, greedy, temperature=config.sampling.temperature, top_p=config.sampling.top_p)
+            many = [sampled(seed=(index, sample, config.seed)) for sample in range(exam.samples * (exam.samples > 1))]
+            requests += many or [greedy]
+        return requests
+
+
+def _rows(exam: Exam, responses: Sequence[Response], replies: Sequence[Reply]) -> list[dict[str, Any]]:
+    setup = exam.setup
+    verdicts = truth_of(setup, responses)
+    extra: list[dict[str, Any]] = [{} for _ in responses]
+    if setup.judge.stands_in_for_truth and not setup.source.has_truth:
+        verdicts = judge_responses(setup, responses, verdicts)
+        extra = [{"graded_by": "judge"} for _ in responses]
+    elif setup.judge.stands_in_for_truth and exam.asks_judge:
+        extra = [{"judge_grade": each.grade, **each.details} for each in judge_responses(setup, responses, verdicts)]
+    if all(verdict.grade is None for verdict in verdicts):
+        raise RunsFailed(f"no reply on the {exam.split} split could be graded: {verdicts[0].reason}")
+    rows = (eval_row(exam.split, *each) for each in zip(responses, replies, verdicts, strict=True))
+    return [row | columns for row, columns in zip(rows, extra, strict=True)]
+
+
+def eval_row(split: str, response: Response, reply: Reply, verdict: Judgement) -> dict[str, Any]:
+    return {
+        "split": split,
+        "task_id": response.task.id,
+        "domain": response.task.domain,
+        "prompt": response.task.prompt,
+        "text": response.text,
+        "tokens": len(reply.tokens),
+        "truncated": reply.truncated,
+        **verdict_columns(verdict),
+    }

@@ -78,3 +78,11 @@ def test_the_better_token_continues_the_counterfactual(tokenizer, opening, said,
         assert token != sampled[position]
         assert counterfactual.startswith(tokenizer.decode((*sampled[:position], token)))
         assert tokenizer.decode(sampled[:position]).startswith(opening)
+
+
+def test_a_control_token_in_a_prompt_or_critique_stays_text(tokenizer):
+    end, text = tokenizer.end_token, "a <|end|> b"
+    assert tokenizer.encode_prompt(text).count(end) == tokenizer.encode_prompt("a b").count(end)
+    assert text in tokenizer.decode(tokenizer.encode_prompt(text))
+    reply = make_rollout(tokenizer, "7").reply
+    assert tokenizer.follow_up(reply, text).count(end) == tokenizer.follow_up(reply, "a b").count(end)

@@ -7,6 +7,7 @@ from random import Random
 from typing import ClassVar
 
 from harness.records import Grade, Judgement, Rollout
+from harness.tasks import TaskSource
 
 
 class Judge(ABC):
@@ -14,6 +15,21 @@ class Judge(ABC):
     """The grades it can give, each with the events behind it. `harness plan` compares arms by those events."""
     supplies: ClassVar[tuple[str, ...]] = ()
     """The optional fields of a Judgement that it can fill."""
+    needs_truth: ClassVar[bool] = True
+    stands_in_for_truth: ClassVar[bool] = False
+    """Whether it may score evaluations on a task that has no ground truth."""
+    concurrent: ClassVar[bool] = False
+    """Whether `judge` waits on other processes, and may be called from several threads at once."""
+
+    @property
+    def runs_user_code(self) -> bool:
+        return not type(self).__module__.startswith("harness.")
+
+    def attach(self, source: TaskSource, k: int) -> None:  # noqa: B027
+        """Called once, with the run's task and its number of rollouts per prompt."""
+
+    def check_ready(self) -> None:  # noqa: B027
+        """Raises a UserError, before any model loads, if `judge` cannot work on this machine."""
 
     @abstractmethod
     def judge(self, rollouts: Sequence[Rollout], truth: Sequence[Judgement], rng: Random) -> Sequence[Judgement]:
@@ -43,6 +59,7 @@ class Binary(Judge):
 @dataclass
 class Coin(Judge):
     grades: ClassVar = {Grade.CORRECT: ("heads",), Grade.WRONG: ("tails",)}
+    needs_truth = False
 
     def judge(self, rollouts: Sequence[Rollout], truth: Sequence[Judgement], rng: Random) -> Sequence[Judgement]:
         return [Judgement(grade=rng.choice((Grade.CORRECT, Grade.WRONG)), reason="coin") for _ in rollouts]

@@ -2,8 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import get_args
 
-from harness.records import Judgement, Response, Split, Task
+from harness.errors import require
+from harness.records import Ballot, Judgement, Response, Split, Task
+from harness.sandbox.program import Sandbox, printed_by
+from harness.workers import Workers, workers
 
 
 class TaskSource(ABC):
@@ -14,3 +19,57 @@ class TaskSource(ABC):
     @abstractmethod
     def verify(self, responses: Sequence[Response]) -> list[Judgement]:
         """The ground truth's verdict on each response."""
+
+    def ballots(self, responses: Sequence[Response]) -> list[Ballot]:
+        """Each response's vote, for `judge=vote`. Their tasks come without answer or solution."""
+        raise NotImplementedError
+
+    @property
+    def has_truth(self) -> bool:
+        """If not, `verify` is never called, and only a judge that needs no ground truth can train."""
+        return True
+
+    @property
+    def concurrent(self) -> bool:
+        """Whether `verify` waits on other processes, and may be called from several threads at once."""
+        return False
+
+    @property
+    def runs_user_code(self) -> bool:
+        return not type(self).__module__.startswith("harness.")
+
+    def check_ready(self) -> None:  # noqa: B027
+        """Raises a UserError, before any model loads, if `verify` cannot work on this machine."""
+
+    def all_tasks(self) -> list[Task]:
+        return [task for split in get_args(Split) for task in self.tasks(split)]
+
+
+@dataclass(kw_only=True)
+class RunsCode(TaskSource):
+    """A source that may run model-written code."""
+
+    sandbox: bool = True
+    """False runs it unconfined, with your files and network."""
+    memory_gb: float = 2.0
+    workers: int | None = None
+    """Programs at a time. null is one per core, up to 8."""
+
+    def __post_init__(self) -> None:
+        require(0.1 <= self.memory_gb <= 1024, "task.memory_gb", "from 0.1 to 1024", self.memory_gb)
+        require(self.workers is None or 1 <= self.workers <= 256, "task.workers", "from 1 to 256", self.workers)
+
+    @property
+    def concurrent(self) -> bool:
+        return True
+
+    @property
+    def limits(self) -> Sandbox:
+        return Sandbox(self.sandbox, self.memory_gb)
+
+    @property
+    def pool(self) -> Workers:
+        return workers(self.workers)
+
+    def check_ready(self) -> None:
+        self.pool.submit(printed_by, self.limits, "", cpu_seconds=60).result()

@@ -8,7 +8,7 @@ from itertools import islice
 from random import Random
 
 from harness.errors import require
-from harness.records import Grade, Judgement, Response, Split, Task
+from harness.records import Ballot, Grade, Judgement, Response, Split, Task
 from harness.tasks import TaskSource
 from harness.tasks.logic_answers import read_answer
 from harness.tasks.logic_domains import DOMAINS
@@ -37,6 +37,10 @@ class LogicTasks(TaskSource):
 
     def verify(self, responses: Sequence[Response]) -> list[Judgement]:
         return [_verify(response) for response in responses]
+
+    def ballots(self, responses: Sequence[Response]) -> list[Ballot]:
+        answers = map(read_answer, responses)
+        return [Ballot(None, found) if isinstance(found, str) else Ballot(found.value) for found in answers]
 
 
 @cache

@@ -16,7 +16,7 @@ _UNITS = (
     "seventeen eighteen nineteen"
 ).split()
 _TENS = "twenty thirty forty fifty sixty seventy eighty ninety".split()
-_NUMBER_WORDS = {
+NUMBER_WORDS = {
     **{word: value for value, word in enumerate(_UNITS)},
     **{word: 20 + 10 * index for index, word in enumerate(_TENS)},
     **{f"{ten}-{_UNITS[unit]}": 20 + 10 * index + unit for index, ten in enumerate(_TENS) for unit in range(1, 10)},
@@ -24,7 +24,7 @@ _NUMBER_WORDS = {
     "twice": 2,
     "thrice": 3,
 }
-_WORDS = "|".join(sorted(_NUMBER_WORDS, key=len, reverse=True)).replace("-", "[- ]")
+_WORDS = "|".join(sorted(NUMBER_WORDS, key=len, reverse=True)).replace("-", "[- ]")
 _NOT_A_QUANTITY = "".join(f"(?<!{word} )" for word in ("the", "by", "last", "first", "next", "this", "each", "which"))
 _NUMBER = re.compile(
     r"(?<![\w.])(?:(?<![\d)] )[-−])?(?:\d{1,3}(?:,\d{3})+\b|\d+)(?:\.\d+|/\d+)?(?!\w)"
@@ -66,7 +66,7 @@ class Mention:
         """`text` with `answer` in this mention's place and style."""
         written, answer = text[self.start : self.end], self.value if self.negated else answer
         if written[0].isalpha() and answer.isdigit():
-            answer = next((word for word, value in _NUMBER_WORDS.items() if str(value) == answer), answer)
+            answer = next((word for word, value in NUMBER_WORDS.items() if str(value) == answer), answer)
         if written.lower() in ("yes", "no"):
             answer = "yes" if answer == "true" else "no"
         if written.isupper():
@@ -100,8 +100,8 @@ def _number(written: str) -> str:
     if hundred:
         return str(100 * int(_number(hundreds)) + int(_number(rest.removeprefix(" and").strip() or "0")))
     written = written.lower().replace(" ", "-").replace(",", "").replace("−", "-")
-    if written in _NUMBER_WORDS:
-        return str(_NUMBER_WORDS[written])
+    if written in NUMBER_WORDS:
+        return str(NUMBER_WORDS[written])
     return written if "/" in written else f"{Decimal(written).normalize():f}"
 
 

@@ -1,0 +1,11 @@
+_target_: harness.judges.teacher.Teacher
+model: ???
+base_url: null
+api_key_env: OPENAI_API_KEY
+show_reference: false
+temperature: 0
+response_format: json_schema
+concurrency: 16
+retries: 4
+timeout_seconds: 120
+cache: true

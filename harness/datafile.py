@@ -1,0 +1,178 @@
+"""Reads a user's table of JSONL, JSON, CSV or Parquet, gzipped or not. Values stay as they were typed."""
+
+import csv
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+from harness.errors import UserError
+
+MOST_BYTES = 2**30
+_SEPARATORS = ",;\t|"
+_ROWS_ABOVE_HEADER = 50
+
+
+class _Typed(float):
+    """A JSON number that remembers its spelling: 1.50, or 1e3."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+
+
+_JSON = json.JSONDecoder(parse_float=_Typed)
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    place: str
+    """The file and line, for messages."""
+    cells: dict[str, Any]
+    """By `column_key`."""
+    separator: str = ""
+
+    def text(self, column: str) -> str | None:
+        """A list or mapping comes as JSON."""
+        value = self.cells.get(column_key(column))
+        if value is None or isinstance(value, str):
+            return value
+        if isinstance(value, _Typed):
+            return value.text
+        if isinstance(value, bool | list | dict):
+            return json.dumps(value, ensure_ascii=False, default=str)
+        return None if value != value else str(value)  # pandas writes a missing number as NaN
+
+    def error(self, problem: str) -> UserError:
+        return UserError(f"{self.place}: {problem}")
+
+
+def column_key(name: str) -> str:
+    return name.strip().casefold()
+
+
+def read_bytes(path: Path, key: str) -> bytes:
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            if path.stat().st_size > MOST_BYTES or len(data := file.read(MOST_BYTES + 1)) > MOST_BYTES:
+                raise UserError(f"{key}: {path} holds more than the limit of {MOST_BYTES // 2**20} MB")
+            return data
+    except (EOFError, OSError, zlib.error) as error:
+        raise UserError(f"{key}: cannot read {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def read_rows(path: Path, key: str, header: Collection[str], encoding: str | None = None) -> list[Row]:
+    """`header` names columns that the table must have. `key` is the config key that gave the path."""
+    kind = Path(path.name.lower().removesuffix(".gz")).suffix
+    data = read_bytes(path, key)
+    if kind == ".parquet":
+        rows = list(_parquet_rows(path, data))
+    elif kind in (".jsonl", ".ndjson", ".json"):
+        rows = list(_json_rows(path, _decode(path, data, encoding)))
+    elif kind in (".csv", ".tsv", ".txt"):
+        rows = list(_csv_rows(path, _decode(path, data, encoding), header))
+    else:
+        raise UserError(f"{key}: {path} must end in .jsonl, .json, .csv, .tsv or .parquet. Save a workbook as CSV")
+    if not rows:
+        raise UserError(f"{key}: {path} has no rows")
+    for column in header:
+        if not any(column_key(column) in row.cells for row in rows):
+            raise rows[0].error(f"there is no column {column!r}, only {', '.join(map(repr, rows[0].cells))}")
+    return rows
+
+
+def _decode(path: Path, data: bytes, encoding: str | None) -> str:
+    try:
+        return data.decode(encoding or json.detect_encoding(data))
+    except LookupError as error:
+        raise UserError(f"task.encoding: {error}") from error
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UserError(
+            f"{path} line {line}: the text is not {encoding or 'UTF-8'}. Save it as UTF-8 (in Excel, as CSV UTF-8), "
+            "or for a task file name its encoding, as in task.encoding=cp1252"
+        ) from error
+
+
+def _row(place: str, record: Any) -> Row:
+    if not isinstance(record, dict):
+        raise UserError(f"{place}: a row must be an object with named columns")
+    cells = {column_key(name): value for name, value in record.items()}
+    if len(cells) < len(record):
+        raise UserError(f"{place}: two columns differ only in letter case or spacing")
+    return Row(place, cells)
+
+
+def _json_rows(path: Path, text: str) -> Iterator[Row]:
+    """Objects one after another, or in one array, on any number of lines."""
+    in_array = text.lstrip().startswith("[")
+    gap = re.compile(r"[\s,\ufeff]*")
+    position, counted, line = text.index("[") + 1 if in_array else 0, 0, 1
+    while (position := gap.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+        if in_array and text[position] == "]":
+            in_array, position = False, position + 1
+            continue
+        line, counted = line + text.count("\n", counted, position), position
+        try:
+            record, position = _JSON.raw_decode(text, position)
+        except (RecursionError, ValueError) as error:
+            raise UserError(f"{path} line {line}: the row is not valid JSON: {error}") from error
+        yield _row(f"{path} line {line}", record)
+    if in_array:
+        raise UserError(f"{path} line {line}: the file ends before its list does")
+
+
+def _csv_rows(path: Path, text: str, header: Collection[str]) -> Iterator[Row]:
+    csv.field_size_limit(MOST_BYTES)
+    wanted, lines = {column_key(name) for name in header}, io.StringIO(text, newline="")
+    opening = list(islice(lines, _ROWS_ABOVE_HEADER))
+    candidates = [
+        (number, separator, [column_key(cell) for cell in next(csv.reader([line], delimiter=separator), [])])
+        for number, line in enumerate(opening, 1)
+        for separator in _SEPARATORS
+    ]
+    headers = [candidate for candidate in candidates if wanted <= set(candidate[2])]
+    if not headers:
+        if text.strip():
+            widest = max((cells for *_, cells in candidates[: 5 * len(_SEPARATORS)]), key=len)
+            raise UserError(f"{path}: no header row names {' and '.join(map(repr, header))}. It has {widest}")
+        return
+    above, separator, columns = min(headers, key=lambda found: (found[0], -len(found[2])))
+    if repeated := [name for name in columns if name and columns.count(name) > 1]:
+        raise UserError(f"{path} line {above}: the column {repeated[0]!r} is there twice")
+    lines.seek(0)
+    reader = csv.reader(islice(lines, above, None), delimiter=separator, strict=True, skipinitialspace=True)
+    while True:
+        place = f"{path} line {above + reader.line_num + 1}"
+        try:
+            cells = next(reader, None)
+        except csv.Error as error:
+            raise UserError(f"{place}: a quote is unclosed or stray ({error})") from error
+        if cells is None:
+            return
+        if any(map(str.strip, cells[len(columns) :])):
+            raise UserError(f"{place}: it has more cells than the header. Quote any text with {separator!r} in it")
+        if any(map(str.strip, cells)):
+            cells = [cell.replace("\r\n", "\n") for cell in cells] + [""] * len(columns)
+            yield Row(place, dict(zip(columns, cells, strict=False)), separator)
+
+
+def _parquet_rows(path: Path, data: bytes) -> Iterator[Row]:
+    import pyarrow as pa
+    from pyarrow import parquet
+
+    try:
+        file = parquet.ParquetFile(pa.BufferReader(data))
+        if sum(file.metadata.row_group(index).total_byte_size for index in range(file.num_row_groups)) > MOST_BYTES:
+            raise UserError(f"{path} holds more than the limit of {MOST_BYTES // 2**20} MB")
+        records = file.read().to_pylist()
+    except (OSError, pa.ArrowException) as error:
+        raise UserError(f"{path} is not a readable Parquet file: {error}") from error
+    for number, record in enumerate(records, 1):
+        if any(value is not None for value in record.values()):
+            yield _row(f"{path} row {number}", record)

@@ -1,0 +1,59 @@
+"""Gets the truth's and the judge's verdicts, for many runs at once where those wait on other processes."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future
+from random import Random
+from typing import TypeVar
+
+from harness.errors import UserError
+from harness.records import Judgement, Reply, Response, Rollout
+from harness.setup import Setup
+from harness.workers import background_threads
+
+Result = TypeVar("Result")
+
+_NO_TRUTH = Judgement(grade=None, reason="the task has no reference answer")
+_THREADS = background_threads(64)
+
+
+def check_ready(setup: Setup) -> None:
+    """Refuses, before any model loads, a task and a judge that cannot work together or on this machine."""
+    if setup.judge.needs_truth and not setup.source.has_truth:
+        raise UserError(
+            "judge: the task has no answers to grade by. Name their column with task.columns.answer, "
+            "or do without them: arm=ttrl, or judge=teacher"
+        )
+    setup.source.check_ready()
+    setup.judge.check_ready()
+
+
+def truth_of(setup: Setup, responses: Sequence[Response]) -> Sequence[Judgement]:
+    return setup.source.verify(responses) if setup.source.has_truth else [_NO_TRUTH] * len(responses)
+
+
+def judge_responses(setup: Setup, responses: Sequence[Response], truth: Sequence[Judgement]) -> Sequence[Judgement]:
+    """The judge's verdicts on replies that are not trained on, and so need no tokens."""
+    rollouts = [
+        Rollout(
+            task=response.task,
+            sample=index,
+            reply=Reply(prompt=(), tokens=(), truncated=response.truncated, logprobs=(), first_token_rank=0),
+            text=response.text,
+            starts_in_thought=response.starts_in_thought,
+        )
+        for index, response in enumerate(responses)
+    ]
+    return setup.judge.judge(rollouts, truth, Random(f"judge/{setup.config.seed}"))
+
+
+def start(setup: Setup, work: Callable[[], Result]) -> Future[Result]:
+    """In a thread if the setup's grading allows it and gains by it. Users' own code stays on the caller's."""
+    parts = (setup.source, setup.judge)
+    if any(part.concurrent for part in parts) and all(part.concurrent or not part.runs_user_code for part in parts):
+        return _THREADS.submit(work)
+    done: Future[Result] = Future()
+    try:
+        done.set_result(work())
+    except Exception as error:
+        done.set_exception(error)
+    return done

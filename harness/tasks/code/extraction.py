@@ -1,0 +1,234 @@
+"""Finds the program in a reply. It parses text and runs none of it.
+
+All of the reply's Python counts, in order, so a later definition wins. Left out are prose, definitions that only
+echo a signature, and the examples and self-tests that call the solution.
+"""
+
+import ast
+import re
+import textwrap
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+_FENCE = re.compile(r"(?:```+|~~~+)(?:[ \t]*([\w+#.-]+)[^\s`]*[ \t]*(?=\n|\Z)|(?i:python3?|py)[ \t]+)?")
+_QUOTED_FENCE = re.compile(r"""["'][^"'\n]*(?:```|~~~)[^"'\n]*["'](?!\w)""")
+_OTHER_LANGUAGES = {"bash", "sh", "shell", "console", "json", "output", "javascript", "js", "java", "c", "cpp", "c++"}
+_STATEMENT_START = re.compile(r"^(?=[^\s#)\]}])(?!(?:else|elif|except|finally)\b)", re.M)
+_OPENS_CODE = re.compile(r"(?:async def|def|class) \w|@\w|[\w, \[\]]+ ?=")
+_UNFINISHED = re.compile(r"was never closed|unterminated triple-quoted|unexpected EOF")
+_MOST_JOINED = 100
+_DEMO_CALLS = {"print", "input", "exit", "quit", "unittest", "doctest", "pytest"}
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_IMPORTS = (ast.Import, ast.ImportFrom)
+_parsing = threading.Lock()
+"""CPython 3.11's parser raises SystemError if two threads are in it, and the warning filters are global too."""
+
+
+@dataclass(frozen=True)
+class Extracted:
+    code: str = ""
+    """Empty if there is nothing to run."""
+    fault: str = ""
+    """Why the reply's code cannot be run. With neither, the reply has no code."""
+    may_go_on: bool = False
+    """The solution runs up to the reply's very end, so a cut-off reply may have had more to it."""
+
+
+def parse(code: str) -> list[ast.stmt] | SyntaxError:
+    try:
+        with _parsing, warnings.catch_warnings(action="ignore"):
+            return ast.parse(code).body
+    except SyntaxError as error:
+        return error
+    except (MemoryError, RecursionError, ValueError) as error:  # too deeply nested, or not text
+        return SyntaxError(str(error) or "too complex")
+
+
+def statements_of(code: str) -> list[ast.stmt]:
+    if isinstance(parsed := parse(code), SyntaxError):
+        raise parsed
+    return parsed
+
+
+def _blocks(text: str) -> list[str]:
+    """The fenced blocks that may be Python. The last need not close, and the first may have no opening."""
+    masked = _QUOTED_FENCE.sub(lambda quoted: " " * len(quoted[0]), text)
+    fences = list(_FENCE.finditer(masked))
+    ends = [*(fence.start() for fence in fences), len(text)]
+    if len(fences) % 2 and not fences[0][1] and not text[fences[0].end() :].partition("```")[0].count("def "):
+        return [text[: ends[0]]]
+    blocks, inside = [], False
+    for fence, end in zip(fences, ends[1:], strict=True):
+        inside = not inside or (fence[1] or "").lower().startswith("py")
+        if inside and (fence[1] or "").lower() not in _OTHER_LANGUAGES:
+            blocks.append(text[fence.end() : end])
+    return blocks
+
+
+def _statements(block: str) -> Iterator[ast.stmt | tuple[str, SyntaxError]]:
+    """Top-level statements, and each stretch that does not parse with its error."""
+    block = textwrap.dedent(block)
+    if not isinstance(whole := parse(block), SyntaxError):
+        yield from whole
+        return
+    chunks, start = [chunk for chunk in _STATEMENT_START.split(block) if chunk.strip()], 0
+    while start < len(chunks):
+        end, first = start + 1, parse(chunks[start])
+        parsed = first
+        while (
+            isinstance(parsed, SyntaxError)
+            and end < min(len(chunks), start + _MOST_JOINED)
+            and _OPENS_CODE.match(chunks[start])
+            and (_UNFINISHED.search(parsed.msg) or chunks[end - 1].startswith("@"))
+        ):
+            end += 1
+            parsed = parse("".join(chunks[start:end]))
+        if isinstance(parsed, SyntaxError):
+            assert isinstance(first, SyntaxError)
+            yield chunks[start], first
+            start += 1
+        else:
+            yield from (statement for statement in parsed if not _is_prose(statement))
+            start = end
+
+
+def _is_prose(statement: ast.stmt) -> bool:
+    """A line such as `Done` or `Output: 5` happens to be Python."""
+    if isinstance(statement, ast.AnnAssign):
+        return statement.value is None
+    return isinstance(statement, ast.Expr) and not isinstance(statement.value, ast.Call)
+
+
+def _is_echo(statement: ast.stmt) -> bool:
+    return isinstance(statement, ast.FunctionDef) and all(
+        isinstance(line, ast.Pass) or (isinstance(line, ast.Expr) and isinstance(line.value, ast.Constant))
+        for line in statement.body
+    )
+
+
+def _reads(statement: ast.stmt) -> set[str]:
+    """The global names that it reads."""
+    nodes = list(ast.walk(statement))
+    names = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
+    shared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
+    if isinstance(statement, ast.FunctionDef):
+        names -= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
+        names -= {node.arg for node in nodes if isinstance(node, ast.arg)}
+    return names | shared
+
+
+def _binds(statement: ast.stmt) -> set[str]:
+    """The names that it defines, assigns, or stores an item or attribute in."""
+    if isinstance(statement, _DEFINITIONS):
+        return {statement.name}
+    names = set()
+    for node in ast.walk(statement):
+        if isinstance(node, ast.alias):
+            names.add(node.asname or node.name)
+        elif isinstance(node, _DEFINITIONS):
+            names.add(node.name)
+        elif isinstance(getattr(node, "ctx", None), ast.Store):
+            while isinstance(node, ast.Subscript | ast.Attribute):
+                node = node.value
+            names |= {node.id} if isinstance(node, ast.Name) else set()
+    return names
+
+
+def _without_demos(statements: Sequence[ast.stmt], entry_point: str) -> list[ast.stmt]:
+    if all(isinstance(statement, _DEFINITIONS + _IMPORTS) for statement in statements):
+        return list(statements)
+    uses = [(statement, _reads(statement), _binds(statement)) for statement in statements]
+    needed, known = {entry_point}, 0
+    while known < len(needed):
+        known = len(needed)
+        needed.update(*(reads for _, reads, binds in uses if binds & needed))
+    kept, demo_names = [], {entry_point, *_DEMO_CALLS}
+    for statement, reads, binds in uses:
+        is_demo = isinstance(statement, ast.Assert) or bool(reads & demo_names and not binds & needed)
+        if is_demo:
+            demo_names |= binds
+        if not is_demo or isinstance(statement, _DEFINITIONS):
+            kept.append(statement)
+    return kept
+
+
+def _source(statements: Sequence[ast.stmt], preamble: str = "") -> str:
+    first = [node for node in statements if isinstance(node, ast.ImportFrom) and node.module == "__future__"]
+    rest = (ast.unparse(node) for node in statements if node not in first)
+    return "\n".join([*map(ast.unparse, first), *([preamble] if preamble else []), *rest]) + "\n"
+
+
+def _as_body(block: str, preamble: str) -> list[ast.stmt] | None:
+    """The prompt's function, if `block` goes on from its docstring."""
+    block = block.strip("\n")
+    indented = re.match(r"(?:[ \t].*\n?|\n)*", block)
+    assert indented
+    level = textwrap.indent(textwrap.dedent(block), "    ")
+    for body in (block, level, f"    {block.lstrip()}", indented[0]):
+        parsed = parse(f"{preamble.rstrip()}\n{body}\n")
+        if not isinstance(parsed, SyntaxError) and not any(isinstance(node, ast.Return) for node in parsed):
+            stub = next(
+                node for node in reversed(parsed) if getattr(node, "lineno", 0) <= preamble.rstrip().count("\n")
+            )
+            if any(isinstance(line, ast.Return) for line in ast.walk(stub)) and re.search(r"(?m)^\s+return\b", body):
+                return parsed
+    return None
+
+
+def extract(reply: str, entry_point: str, preamble: str = "", *, cut_off: bool = False) -> Extracted:
+    """`preamble` is the prompt's code, whose imports and helpers a reply may rely on."""
+    try:
+        return _extract(reply.replace("\r\n", "\n"), entry_point, preamble, cut_off)
+    except RecursionError:
+        return Extracted(fault="The code is nested too deeply.")
+
+
+def _extract(text: str, entry_point: str, preamble: str, cut_off: bool) -> Extracted:
+    defines = re.compile(rf"^[ \t]*(?:async )?def {re.escape(entry_point)}\b", re.M)
+    blocks = _blocks(text)
+    if not blocks or (defines.search(text) and not any(map(defines.search, blocks))):
+        blocks = [re.sub(r"(?m)^[ \t]*(?:```|~~~).*", "", text)]
+    statements: list[ast.stmt] = []
+    found = Extracted()
+    has_solution = False
+    for block in blocks:
+        items = list(_statements(block))
+        reaches_end = block is blocks[-1] and text.endswith(block)
+        for item in items:
+            at_end = reaches_end and item is items[-1]
+            if isinstance(item, tuple):
+                if defines.match(item[0]) and not (cut_off and reaches_end and has_solution):
+                    found = Extracted(fault=f"The code has a syntax error: {item[1].msg}.", may_go_on=reaches_end)
+                    has_solution = False
+            elif not _is_echo(item) or (isinstance(item, ast.FunctionDef) and item.name not in preamble + entry_point):
+                if entry_point in _binds(item) and not isinstance(item, _IMPORTS):
+                    if cut_off and at_end and has_solution:
+                        continue  # a repeat that was cut off leaves the finished one standing
+                    found, has_solution = Extracted(may_go_on=at_end), True
+                statements += [item] * (not _is_prose(item) and not isinstance(item, ast.Return))
+    imports_it = [node for node in statements if isinstance(node, ast.ImportFrom) and entry_point in _binds(node)]
+    if has_solution:  # a test's `from solution import f` has nothing to import from
+        statements = [node for node in statements if node not in imports_it]
+    if has_solution or (imports_it and not found.fault):
+        return Extracted(_source(_without_demos(statements, entry_point), preamble), may_go_on=found.may_go_on)
+    if found.fault:
+        return found
+    only_defines = all(isinstance(node, _DEFINITIONS + _IMPORTS) for node in _statements(blocks[0]))
+    if preamble and not only_defines and not defines.search(text) and (whole := _as_body(blocks[0], preamble)):
+        return Extracted(_source(_without_demos(whole, entry_point)), may_go_on=text.endswith(blocks[0]))
+    if any(isinstance(node, _DEFINITIONS) and not _is_echo(node) for node in statements):
+        fault = f"The code does not define a working function named {entry_point}."
+        return Extracted(fault=fault, may_go_on=text.endswith(blocks[-1]))
+    return Extracted()
+
+
+def extract_script(reply: str) -> str:
+    """A whole program, examples included: the reply's last block of Python, or else all of it."""
+    text = reply.replace("\r\n", "\n")
+    for block in reversed(_blocks(text) or [text]):
+        parsed = parse(code := textwrap.dedent(block))
+        if not isinstance(parsed, SyntaxError) and not all(map(_is_prose, parsed)):
+            return code
+    return ""
