@@ -1,1 +1,1 @@
-"""Run folders to tables and statistics. Knows only the files, and never imports torch."""
+"""Run folders to tables, statistics and the report. Knows only the files, and never imports torch."""

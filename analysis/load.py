@@ -1,7 +1,14 @@
-"""Reads run folders into DataFrames."""
+"""The one loader: run folders to DataFrames.
+
+sweep = load("runs/x", "runs/y")
+sweep.runs                                      # a row per run
+sweep.table("evals", ["step", "split", "grade"])  # that table of every run, with `arm`, `seed` and `run`
+"""
 
 import json
-from collections.abc import Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +19,45 @@ from harness.errors import UserError
 from .variants import labels
 
 NEWEST_FORMAT = 1
+_ALWAYS_THERE = ("rollouts", "specs", "ledger", "steps", "evals")
+
+
+@dataclass(frozen=True)
+class Sweep:
+    runs: pd.DataFrame
+    """run.json's fields, and `run` (its name), `path`, `arm` (the label that its seeds share) and `left_out` (why it
+    does not count, or "" if it does)."""
+    missing: Sequence[str]
+    """The runs that were asked for and have no folder."""
+
+    @property
+    def counted(self) -> pd.DataFrame:
+        return self.runs[self.runs["left_out"] == ""]
+
+    def table(self, name: str, columns: Sequence[str] | None = None, runs: pd.DataFrame | None = None) -> pd.DataFrame:
+        """One of the .jsonl tables, of all runs or of `runs`. Values keep their JSON types: the id "007" stays text.
+
+        Without `columns` it has all of them, and nested ones are spread out, as in `losses/sft`.
+        """
+        parts = []
+        for run in (self.runs if runs is None else runs)[["path", "arm", "seed", "run"]].to_dict("records"):
+            rows = read_rows(run.pop("path"), name)
+            part = pd.DataFrame(
+                rows if columns else [dict(flat(row)) for row in rows], columns=list(columns) if columns else None
+            )
+            parts += [part.assign(**{str(key): value for key, value in run.items()})] * bool(rows)
+        return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=[*(columns or ()), *_KEYS])
+
+
+_KEYS = ("arm", "seed", "run")
+
+
+def flat(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in row.items():
+        if isinstance(value, dict):
+            yield from flat(value, f"{prefix}{key}/")
+        else:
+            yield prefix + key, value
 
 
 def _parse(text: bytes, where: str) -> Any:
@@ -21,32 +67,59 @@ def _parse(text: bytes, where: str) -> Any:
         raise UserError(f"{where} is not valid JSON: {error}") from error
 
 
-def load_runs(folder: Path) -> pd.DataFrame:
-    """A row per run below `folder`: its run.json, its `path`, and the `label` that its seeds share."""
-    runs = []
-    for file in sorted(folder.rglob("run.json")):
-        run = _parse(file.read_bytes(), str(file))
-        if not isinstance(run, dict) or run.get("format") not in range(1, NEWEST_FORMAT + 1):
-            raise UserError(f"{file} is not in a format that this version of the harness reads")
-        runs.append({**run, "path": file.parent})
-    if not runs:
-        raise UserError(f"{folder} holds no run folders")
-    runs.sort(key=lambda run: run["position"])
-    # The same config can mean other data or weights on another day.
-    methods = [
-        run["config"] | {"data": run["data_checksum"][:8], "model_revision": (run["model"]["revision"] or "")[:8]}
-        for run in runs
-    ]
-    for run, method in zip(runs, methods, strict=True):
-        method["model"] = method["model"] | {"dtype": run["model"]["dtype"]}
-    return pd.DataFrame(runs).assign(label=labels(methods))
-
-
-def load_table(run_folder: Path, table: str, columns: Sequence[str]) -> pd.DataFrame:
-    """`columns` of one run's `table`, such as "ledger". Values keep their JSON types: the id "007" stays text."""
+def read_rows(run_folder: Path, table: str) -> list[dict[str, Any]]:
     path = run_folder / f"{table}.jsonl"
+    running = (run_folder / "run.json").is_file() and b'"status": "finished"' not in (
+        run_folder / "run.json"
+    ).read_bytes()
     if not path.is_file():
-        raise UserError(f"{path} is missing")
-    with path.open("rb") as file:
-        rows = [_parse(line, f"{path} line {number}") for number, line in enumerate(file, 1) if line.strip()]
-    return pd.DataFrame(rows, columns=list(columns))
+        if table in _ALWAYS_THERE and not running:
+            raise UserError(f"{path} is missing")
+        return []
+    lines = path.read_bytes().split(b"\n")
+    if running:
+        lines.pop()  # it may be half written
+    try:
+        rows: list[dict[str, Any]] = json.loads(b"[" + b",".join(line for line in lines if line.strip()) + b"]")
+    except ValueError:  # again line by line, to name the one at fault
+        rows = [_parse(line, f"{path} line {number}") for number, line in enumerate(lines, 1) if line.strip()]
+    return rows
+
+
+def load(*folders: str | Path) -> Sweep:
+    """Every run below the folders, finished or not."""
+    roots = [Path(folder).resolve() for folder in folders]
+    top = Path(os.path.commonpath(roots))
+    runs: dict[Path, dict[str, Any]] = {}
+    for order, root in enumerate(roots):
+        files = sorted(root.rglob("run.json"))
+        if not files:
+            raise UserError(f"{folders[order]} holds no run folders")
+        for file in files:
+            run = _parse(file.read_bytes(), str(file))
+            if not isinstance(run, dict) or run.get("format") not in range(1, NEWEST_FORMAT + 1):
+                raise UserError(f"{file} is not in a format that this version of the harness reads")
+            name = top.name if file.parent == top else file.parent.relative_to(top).as_posix()
+            runs[file.parent] = {"error": None, "steps": None, **run, "run": name, "path": file.parent, "order": order}
+    ordered = sorted(runs.values(), key=lambda run: (run["order"], run["position"]))
+    table = pd.DataFrame(ordered).drop(columns="order").assign(arm=labels([_method(run) for run in ordered]))
+    siblings = (
+        run["path"].with_name(name) for run in ordered if run["path"] != top for name in run.get("siblings", ())
+    )
+    missing = [path.relative_to(top).as_posix() for path in dict.fromkeys(siblings) if path not in runs]
+    return Sweep(table.assign(left_out=_left_out(table)), missing)
+
+
+def _method(run: Mapping[str, Any]) -> dict[str, Any]:
+    # The same config can mean other data or weights on another day.
+    found = {"data": run["data_checksum"][:8], "model_revision": (run["model"]["revision"] or "")[:8]}
+    found |= {"model": run["config"]["model"] | {"dtype": run["model"]["dtype"]}}
+    return {**run["config"], **found, **({"served": run["started"]} if "served" in run else {})}
+
+
+def _left_out(runs: pd.DataFrame) -> "pd.Series[str]":
+    finished = runs[runs["status"] == "finished"].sort_values("started", kind="stable")
+    repeats = finished.index[finished.duplicated(["arm", "seed"], keep="last")]
+    left_out = runs["status"].map({"finished": "", "running": "unfinished", "failed": "failed"})
+    left_out = left_out.mask(runs["error"].notna(), "failed: " + runs["error"].astype(str))
+    return left_out.mask(runs.index.isin(repeats), "repeated by a later run of the same seed")

@@ -1,84 +1,139 @@
-"""`harness report`: writes a sweep's tables from its run folders alone."""
+"""`harness report`: writes a sweep's page, tables and figures from its run folders alone."""
 
-import re
-from collections.abc import Iterator, Sequence
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
+from jinja2 import Environment, FileSystemLoader
 
-from . import tables
-from .load import load_runs
+from harness.cache import atomic_write
+from harness.errors import UserError
 
+from . import diagnosis
+from .flips import Flips
+from .formats import Cell, Display, change, csv, markdown_text, p_value, percent, shown
+from .load import load
+from .mixture import Mixture
+from .outcomes import NOT_REACHED, Outcomes
 
-def write_report(folder: Path) -> str:
-    """Writes results.csv, objectives.csv and results.md to `folder`/report, and returns the Markdown."""
-    runs = tables.with_exclusions(load_runs(folder))
-    results, objectives = tables.results(runs), tables.objectives(runs)
-    markdown = render(results, objectives)
-    for run in runs[runs["left_out"] != ""].to_dict("records"):
-        markdown += f"- Left out: {_text(run['path'].relative_to(folder).as_posix())}, {_text(run['left_out'])}\n"
-    report = folder / "report"
-    report.mkdir(exist_ok=True)
-    for name, table in (("results", results), ("objectives", objectives)):
-        # A spreadsheet would run a name that starts like a formula.
-        safe = table.replace(r"^([=+\-@\t\r])", r"'\1", regex=True)
-        safe.to_csv(report / f"{name}.csv", index=False, float_format="%.10g", lineterminator="\n")
-    (report / "results.md").write_text(markdown, encoding="utf-8", newline="\n")
-    return markdown
+_CELL_NOTE = "An objective's cell is its requested weight, then routes submitted / opened. The others were dropped."
 
 
-def render(results: pd.DataFrame, objectives: pd.DataFrame) -> str:
-    requested = objectives[objectives["weight"] > 0]
-    names = [name for name in objectives["objective"].unique() if name in set(requested["objective"])]
+def write_report(*folders: Path, out: Path | None = None) -> str:
+    """Writes `out`, by default report/ in the first folder, and returns the summary in Markdown."""
+    outcomes = Outcomes(load(*folders))
+    mixture = Mixture(outcomes)
+    tables = _tables(outcomes, mixture)
+    flips = Flips.of(outcomes.sweep)
+    words = {
+        "verdict": diagnosis.verdict(outcomes),
+        "findings": list(diagnosis.findings(mixture, flips)),
+        "caveats": list(diagnosis.caveats(outcomes)),
+        "absences": list(diagnosis.absences(outcomes)),
+    }
+    notes = [_CELL_NOTE, *words["findings"], *words["caveats"], *words["absences"]]
+    summary = f"{_overview(outcomes, mixture).markdown()}\n{markdown_text(' '.join(words['verdict']))}\n\n"
+    summary += "".join(f"- {markdown_text(note)}\n" for note in notes)
+
+    files: dict[str, str] = {}
+    for name, (table, display) in tables.items():
+        files |= {f"{name}.csv": csv(table), f"{name}.md": display.markdown(), f"{name}.tex": display.latex()}
+    figures = draw_figures(mixture)
+    files |= {f"{name}.svg": svg for name, svg in figures.items()}
+    page = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True).get_template("page.html")
+    files["results.md"] = summary
+    files["index.html"] = page.render(
+        **words,
+        about=_about(outcomes.sweep.runs),
+        tables={name: display for name, (_, display) in tables.items() if display.rows},
+        figures={name: svg[svg.index("<svg") :] for name, svg in figures.items()},
+        flips={"runs": flips.runs, "texts": list(flips.texts)},
+    )
+    _write(out or folders[0] / "report", files)
+    return summary
+
+
+def draw_figures(mixture: Mixture) -> dict[str, str]:
+    from .figures import all_figures
+
+    return all_figures(mixture)
+
+
+def _write(out: Path, files: dict[str, str]) -> None:
+    from .figures import FIGURES
+
+    try:
+        out.mkdir(parents=True, exist_ok=True)
+        for name, text in files.items():
+            with atomic_write(out / name) as file:
+                file.write(text.encode(errors="replace"))
+        for stale in (f"{name}.svg" for name in FIGURES if f"{name}.svg" not in files):
+            (out / stale).unlink(missing_ok=True)
+    except OSError as error:
+        raise UserError(f"cannot write the report to {out}: {error.strerror}") from error
+
+
+def _about(runs: pd.DataFrame) -> str:
+    models = sorted({Path(config["model"].get("name", "")).name for config in runs["config"]})
+    tasks = sorted({str(config.get("task", {}).get("_target_", "")).rpartition(".")[2] for config in runs["config"]})
+    counts = f"{len(runs)} run{'s' * (len(runs) > 1)} of {runs['arm'].nunique()} arm{'s' * (runs['arm'].nunique() > 1)}"
+    return " · ".join(filter(None, [counts, ", ".join(models), ", ".join(tasks)]))
+
+
+def _overview(outcomes: Outcomes, mixture: Mixture) -> Display:
+    requested = mixture.objectives[mixture.objectives["weight"] > 0]
     cells = {
         (row["arm"], row["objective"]): f"{row['weight']:g}: {row['submitted']}/{row['opened']}"
         for row in requested.to_dict("records")
     }
-    rows = [["arm", "seeds", *map(_text, names), "cold", "trained", "change [95%]"]]
-    for row in results.to_dict("records"):
-        scores = ["-"] * 3
-        if pd.notna(row["accuracy"]):
-            change = "{:+.1f} [{:+.1f}, {:+.1f}]".format(
-                *(100 * row[key] for key in ("delta", "delta_low", "delta_high"))
-            )
-            scores = [f"{row['cold_accuracy']:.1%}", f"{row['accuracy']:.1%}", change]
-        rows.append(
-            [_text(row["arm"]), str(row["seeds"]), *(cells.get((row["arm"], name), "-") for name in names), *scores]
-        )
-    return f"{_table(rows)}\n\n" + "".join(f"- {note}\n" for note in _notes(results, requested))
+
+    def routes(name: str) -> Cell:
+        return lambda row: cells.get((row["arm"], name), "-")
+
+    columns = {"arm": shown("arm"), "seeds": shown("seeds")}
+    columns |= {name: routes(name) for name in mixture.objectives["objective"].unique()}
+    columns |= {"cold": percent("cold_accuracy"), "trained": percent("accuracy"), "change [95%]": change}
+    return Display.of(outcomes.results, columns)
 
 
-def _notes(results: pd.DataFrame, requested: pd.DataFrame) -> Iterator[str]:
-    yield "An objective's cell is its requested weight, then routes submitted / opened. The others were dropped."
-    for verb, rows in (
-        ("never trained on", requested[requested["submitted"] == 0]),
-        ("dropped some", requested[(requested["submitted"] > 0) & (requested["dropped"] > 0)]),
-    ):
-        for arm, own in rows.groupby("arm", sort=False):
-            reasons = own["drop_reasons"].replace("", "no grade opened its route")
-            yield _text(f"{arm} {verb} {', '.join(own['objective'] + ' (' + reasons + ')')}.")
-    for row in results[results["updates"] < results["steps"] / 2].to_dict("records"):
-        yield _text(f"{row['arm']} updated its weights in only {row['updates']:.3g} of {row['steps']:.3g} steps.")
-    scored = results.dropna(subset="accuracy")
-    if len(scored):
-        tasks = " or ".join(str(count) for count in scored["tasks"].unique())
-        yield f"Accuracy is greedy, on {tasks} held-out tasks. Changes are in points, paired by task."
-    if (scored["delta_low"] == scored["delta_high"]).any():
-        yield "An interval of no width means that every task changed alike. It does not rule out a small effect."
-    if (scored["seeds"] == 1).any():
-        yield "With one seed, an interval covers the choice of tasks and says nothing of other seeds."
+def _steps_to_90(row: dict[Any, Any]) -> str:
+    if row["steps_to_90"] == NOT_REACHED and row["seeds_reaching_90"]:
+        return f"{NOT_REACHED} in {row['seeds'] - row['seeds_reaching_90']} of {row['seeds']}"
+    return shown("steps_to_90")(row)
 
 
-def _text(value: str) -> str:
-    """Names and errors stay text in Markdown."""
-    return re.sub(r"([\\`*\[\]<>|&])", r"\\\1", " ".join(value.split()))
+def _tables(outcomes: Outcomes, mixture: Mixture) -> dict[str, tuple[pd.DataFrame, Display]]:
+    def plain(*names: str) -> dict[str, Cell]:
+        return {name.replace("_", " "): shown(name) for name in names}
 
+    def percents(*names: str) -> dict[str, Cell]:
+        return {name.replace("_at_", "@").replace("_", " "): percent(name) for name in names}
 
-def _table(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = [
-        [row[0].ljust(widths[0]), *(cell.rjust(width) for cell, width in zip(row[1:], widths[1:], strict=True))]
-        for row in rows
-    ]
-    lines.insert(1, ["-" * widths[0], *("-" * (width - 1) + ":" for width in widths[1:])])
-    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    accuracies = {"cold": percent("cold_accuracy"), "trained": percent("accuracy")}
+    tests = {"p": p_value("p"), "p (Holm)": p_value("p_holm")}
+    results = {**plain("arm", "seeds"), **accuracies, "change [95%]": change, **tests}
+    results |= {"detectable": shown("detectable", lambda size: f"{100 * size:.1f}"), "steps to 90%": _steps_to_90}
+    results |= {"base tests": percent("base_accuracy"), **percents("judge_agreement")}
+    results |= {"left out": lambda row: str(row["runs_left_out"] or "-")}
+    objectives = {
+        **plain("arm", "objective"),
+        "weight": shown("weight", "{:g}"),
+        **plain("opened", "submitted", "tokens"),
+    }
+    objectives |= percents("weight_share", "loss_share", "gradient_share")
+    pairs = {**plain("arm", "against", "seeds"), "lead [95%]": change, **tests}
+    domains = {**plain("arm", "domain", "tasks"), **accuracies, "change": shown("delta", lambda d: f"{100 * d:+.1f}")}
+    cosines = {**plain("arm", "objective", "other"), "cosine": shown("cosine", "{:+.2f}"), **plain("steps")}
+    votes = plain("arm", "kind", "prompts", "labelled") | percents("label_accuracy", "pass_at_1", "majority_at_k")
+    gate = plain("arm", "fate", "first_commit", "last_commit", "tasks")
+    gate |= percents("accuracy", "accepted_accuracy", "starting_accuracy")
+    requested = mixture.objectives[mixture.objectives["weight"] > 0]
+    return {
+        "results": (outcomes.results, Display.of(outcomes.results, results)),
+        "objectives": (mixture.objectives, Display.of(requested, objectives, 2)),
+        "comparisons": (outcomes.comparisons, Display.of(outcomes.comparisons, pairs, 2)),
+        "domains": (outcomes.domains, Display.of(outcomes.domains, domains, 2)),
+        "cosines": (mixture.cosines, Display.of(mixture.cosines, cosines, 3)),
+        "votes": (mixture.votes, Display.of(mixture.votes, votes, 2)),
+        "gate": (mixture.gate, Display.of(mixture.gate, gate, 2)),
+    }

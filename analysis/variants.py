@@ -6,7 +6,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 # These change where and how fast a run goes, not what it learns or how it is scored.
-_INCIDENTAL = ("seed", "out", "adapter", "wandb", "engine", "model.device", "arm.declared_drops")
+_INCIDENTAL = {
+    *("seed", "out", "adapter", "samples", "wandb", "engine", "serve", "model.device", "arm.declared_drops"),
+    *("train.judge_patience", "train.gradient_shares_every", "train.checkpoint_every", "eval.samples"),
+    *("task.sandbox", "task.workers", "judge.api_key_env", "judge.concurrency", "judge.retries", "judge.cache"),
+    "judge.timeout_seconds",
+}
+# What a run folder means when it does not name these.
+_UNNAMED = {
+    "arm.stop_on_collapse": "false",
+    "train.collapse_window": "24",
+    "train.collapse_share": "0.75",
+    "eval.heldout_limit": "null",
+}
+
+
+def method_settings(config: Mapping[str, Any]) -> dict[str, str]:
+    """By dotted key: all that decides what a run learns and how it is scored, but for its seed."""
+    return _UNNAMED | dict(_settings(config))
 
 
 def _settings(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
@@ -28,7 +45,7 @@ def _varying(settings: Sequence[Mapping[str, str]]) -> set[str]:
 
 def labels(configs: Sequence[Mapping[str, Any]]) -> list[str]:
     """Each run's arm, then the settings that set it apart. Runs share a label only if they differ by seed alone."""
-    settings = [dict(_settings(config)) for config in configs]
+    settings = [method_settings(config) for config in configs]
     by_arm: dict[str, list[dict[str, str]]] = defaultdict(list)
     for each in settings:
         by_arm[each["arm.name"]].append(each)

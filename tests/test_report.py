@@ -1,36 +1,18 @@
-import json
 import math
+import re
+import runpy
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
-from harness.analysis.intervals import paired_change
+from harness.analysis.intervals import holm, paired_change
+from harness.analysis.load import load
+from hypothesis import given
+from hypothesis import strategies as st
 from scipy import stats
-from support import harness
-
-
-def write_run(folder, arm="a", seed=0, cold="0011", final="0111", status="finished", lr=0.1, **extra):
-    folder.mkdir(parents=True)
-    config = {"seed": seed, "arm": {"name": arm, "weights": {"sft": 1, "coh": 2}}, "train": {"lr": lr}, "model": {}}
-    about = {"format": 1, "status": status, "arm": arm, "seed": seed, "config": config, "position": 0, "steps": 2}
-    about |= {"started": folder.name, "data_checksum": "abc", "model": {"revision": None, "dtype": "float32"}}
-    (folder / "run.json").write_text(json.dumps(about | extra))
-    tables = {
-        "steps": [{"step": 1, "commit": 1}, {"step": 2, "commit": None}],
-        "ledger": [
-            {"objective": "sft", "status": "submitted", "reason": None, "tokens": 5},
-            {"objective": "coh", "status": "dropped", "reason": "no_critique", "tokens": 0},
-        ],
-        "evals": [
-            {"step": step, "split": split, "task_id": f"{task:03}", "grade": "correct" if mark == "1" else "ambiguous"}
-            for step, split, marks in ((0, "heldout", cold), (2, "validation", "1111"), (2, "heldout", final))
-            for task, mark in sorted(enumerate(marks), reverse=bool(step))
-        ],
-    }
-    for name, rows in tables.items():
-        (folder / f"{name}.jsonl").write_text("".join(json.dumps(row) + "\n" for row in rows))
+from support import harness, write_run
 
 
 def report(folder):
@@ -67,7 +49,7 @@ def test_one_seed_gets_a_paired_t_interval_and_mcnemar():
     assert change.mcnemar_p == pytest.approx(2 * 11 / 1024)
 
 
-@pytest.mark.parametrize("seed_deviation", [0, 0.05, 0.2])
+@pytest.mark.parametrize("seed_deviation", [0, 0.02, 0.05, 0.1, 0.2])
 def test_intervals_cover_the_true_change(seed_deviation):
     rng, covered = np.random.default_rng(0), 0
     for _ in range(1000):
@@ -116,3 +98,112 @@ def test_an_unreadable_folder_is_named(file, text, message, tmp_path, capsys):
         (tmp_path / "0" / file).write_text(text)
     assert harness("report", tmp_path) == 2
     assert message in capsys.readouterr().err
+
+
+def test_holm_steps_down_and_skips_what_was_not_tested():
+    assert holm([0.01, 0.04, math.nan, 0.03, 0.005]) == pytest.approx([0.03, 0.06, math.nan, 0.06, 0.02], nan_ok=True)
+
+
+@given(st.integers(2, 5), st.integers(0, 1000))
+def test_p_is_under_5_percent_exactly_when_the_interval_is_clear_of_zero(seeds, seed):
+    rng = np.random.default_rng(seed)
+    change = paired_change((rng.random((seeds, 50)) < rng.uniform(0.4, 0.9)).astype(float) - (rng.random(50) < 0.5))
+    assert (change.p < 0.05) == (change.low > 0 or change.high < 0)
+
+
+def test_a_change_of_the_detectable_size_is_found_about_8_times_in_10():
+    rng = np.random.default_rng(0)
+
+    def sweep(effect):
+        return paired_change((rng.random((1, 400)) < 0.4 + effect).astype(float) - (rng.random(400) < 0.4))
+
+    size = np.mean([sweep(0).detectable for _ in range(50)])
+    assert 0.74 < np.mean([sweep(size).low > 0 for _ in range(1000)]) < 0.86
+
+
+def test_arms_are_compared_by_seed_and_task_and_the_verdict_names_the_winner(tmp_path):
+    for seed in range(3):
+        write_run(tmp_path / f"a{seed}", "a", seed, "x" * 60 + "1" * 40, "x" * (60 - seed) + "1" * (40 + seed))
+        write_run(tmp_path / f"b{seed}", "b", seed, "x" * 60 + "1" * 40, "x" * (30 - seed) + "1" * (70 + seed))
+    write_run(tmp_path / "c", "c", data_checksum="other")
+    results, markdown = report(tmp_path)
+    [pair] = pd.read_csv(tmp_path / "report/comparisons.csv").to_dict("records")
+    assert (pair["arm"][0], pair["against"][0], pair["seeds"], pair["delta"]) == ("b", "a", 3, pytest.approx(0.3))
+    assert results["p_holm"].tolist() == pytest.approx(holm(results["p"]))
+    assert "b data=abc beat the cold model by more than noise" in markdown
+
+
+@pytest.mark.parametrize(
+    ("rates", "expected"),
+    [
+        ([[0.0] * 5 + [1.0] * 15, [1.0] * 20], "12"),
+        ([[0.0] * 5 + [1.0] * 15, [1.0, 0.0] * 10], "not reached"),
+    ],
+)
+def test_steps_to_90_needs_every_seed_and_more_than_a_lucky_step(rates, expected, tmp_path):
+    for seed, own in enumerate(rates):
+        write_run(tmp_path / str(seed), seed=seed, rates=own)
+    assert str(report(tmp_path)[0].loc["a", "steps_to_90"]) == expected
+
+
+HALF = {"cold": "x1" * 20, "final": "x1" * 20}
+FIGHT = {"gradient": {"share": {"sft": 0.9, "coh": 0.1}, "cosine": {"coh/sft": -0.5}}}
+
+
+@pytest.mark.parametrize(
+    ("runs", "sentence"),
+    [
+        ([{}, {"arm": "b", "weights": {"sft": 3}, "judge": "Binary"}], "a and b were the same method"),
+        ([{"tokens": 3}], "collapsed in length, from 8.0 tokens to 3.0"),
+        ([{"text": "Yes."}], "gave one reply, such as “Yes.”, to 100%"),
+        ([{"rates": [0.5] * 10, "step_row": lambda n: {"distinct_replies": 4 if n < 5 else 1}}], "lost diversity"),
+        ([{"cold": "01x1" * 10, "final": "11x1" * 10}], "from finishing or formatting answers: +25.0 of +25.0"),
+        (
+            [{"final": "11x1" * 10}, {"arm": "b", "judge": "Coin", "final": "x111" * 10}],
+            "matched by the random control",
+        ),
+        ([{"judge": "Teacher", "step_row": lambda n: {"judge": {"compared": 8, "agreed": 6}}}], "truth on 25.0%"),
+        ([{"step_row": lambda n: FIGHT}], "coh and sft (cosine -0.50)"),
+        ([{"step_row": lambda n: FIGHT}], "sft had 33% of the requested weight and 90% of the gradient"),
+        ([{"cold": "1" + "x" * 39}], "solves 1 of 40 held-out tasks, which leaves almost no room to fall"),
+        ([{"cold": "1" * 40}], "no room to rise"),
+        ([{"siblings": ["0", "a-seed1"]}], "Missing, though the sweep asked for them: a-seed1"),
+    ],
+)
+def test_each_diagnosis_is_made_when_the_data_shows_it_and_not_otherwise(runs, sentence, tmp_path):
+    for index, run in enumerate(runs):
+        write_run(tmp_path / "ill" / str(index), **HALF | run)
+    assert sentence in report(tmp_path / "ill")[1]
+    write_run(tmp_path / "well/0", cold="x1x1" * 10, final="11x1" * 10)
+    write_run(tmp_path / "well/1", "b", judge="Coin", **HALF)
+    notes = [line for line in report(tmp_path / "well")[1].splitlines()[5:] if line.startswith("- ")]
+    assert [
+        note for note in notes if not re.search("objective's cell|never trained|greedy|no width|one seed", note)
+    ] == []
+
+
+def test_several_folders_and_a_run_in_progress(tmp_path):
+    write_run(tmp_path / "x/0")
+    write_run(tmp_path / "y/0", seed=1)
+    write_run(tmp_path / "y/1", "b", status="running")
+    with (tmp_path / "y/1/ledger.jsonl").open("a") as file:
+        file.write('{"objective": "s')
+    assert harness("report", tmp_path / "x", tmp_path / "y", "--out", tmp_path / "both") == 0
+    assert pd.read_csv(tmp_path / "both/results.csv")["seeds"].tolist() == [2, 0]
+    assert "b never trained on coh" in (tmp_path / "both/results.md").read_text()
+    assert load(tmp_path / "x").table("evals")["task_id"].tolist()[:2] == ["000", "001"]
+
+
+def test_names_stay_text_in_latex(tmp_path):
+    write_run(tmp_path / "0", arm=r"a_b&\input{x}%")
+    report(tmp_path)
+    assert r"a\_b\&\textbackslash{}input\{x\}\% &" in (tmp_path / "report/results.tex").read_text()
+
+
+@pytest.mark.parametrize(
+    "script", sorted((Path(__file__).parents[1] / "analysis/scripts").glob("[a-z]*.py")), ids=lambda path: path.stem
+)
+def test_each_script_runs(script, monkeypatch, capsys):
+    monkeypatch.setattr("sys.argv", ["script", str(Path(__file__).parent / "data/format-1")])
+    runpy.run_path(str(script))
+    assert "buggy" in capsys.readouterr().out

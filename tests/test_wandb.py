@@ -1,6 +1,8 @@
 """The W&B mirror, through the real SDK. Offline files are read back with W&B's own reader."""
 
+import gzip
 import json
+import re
 import subprocess
 import sys
 import threading
@@ -9,13 +11,18 @@ from pathlib import Path
 
 import pytest
 import wandb
-from support import description, harness, quick, rows
+from support import description, harness, loopback_server, quick, rows
+
+from harness.tracking import mirror
+from harness.tracking.dashboard import build_workspace
+from harness.tracking.sync import run_folders
 
 SECRET = "0123456789abcdef" * 2 + "01234567"
 
 
 @pytest.fixture(autouse=True)
 def _fresh_sdk():
+    wandb.teardown()
     yield
     wandb.teardown()
 
@@ -23,6 +30,10 @@ def _fresh_sdk():
 def records(out, name):
     """The offline file of the run `name`, by type of record."""
     [folder] = (out / "wandb").glob(f"offline-run-*-{description(out / name)['wandb']['id']}")
+    return records_in(folder)
+
+
+def records_in(folder):
     command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", str(folder)]
     found = {}
     for record in map(json.loads, subprocess.run(command, capture_output=True, check=True).stdout.splitlines()):
@@ -69,8 +80,7 @@ def test_without_a_login_each_run_is_mirrored_offline_and_whole(llama, tmp_path,
 
 def test_a_crashed_run_is_not_shown_as_finished(llama, tmp_path):
     crash = ["task._target_=support.ScriptedTasks", "+task.raise_at=2", "eval.limit=0", "wandb.mode=offline"]
-    with pytest.raises(RuntimeError):
-        harness("run", *quick(llama, tmp_path), *crash)
+    assert harness("run", *quick(llama, tmp_path), *crash) == 1
     assert records(tmp_path, "default-seed0")["exit"][0]["exit_code"] == 1
 
 
@@ -115,3 +125,103 @@ def test_a_login_goes_online_and_a_refusal_falls_back_without_leaking_the_key(ll
         assert any("W&B is offline" in note and "not logged in" not in note for note in about["notes"])
     assert SECRET not in "".join(capfd.readouterr())
     assert [path for path in tmp_path.rglob("*") if path.is_file() and SECRET.encode() in path.read_bytes()] == []
+
+
+def history_of(found):
+    return [{key: value for key, value in each["item"].items() if key[0] != "_"} for each in found["history"]]
+
+
+@pytest.fixture
+def synced(llama, tmp_path):
+    """A sweep that ran with no W&B, and was then moved and synced twice."""
+    options = [*quick(llama, tmp_path / "there"), "arm=default,buggy,ttrl", "train.gradient_shares_every=2"]
+    assert harness("run", "-m", *options) == 0
+    out = (tmp_path / "there").rename(tmp_path / "here")
+    assert harness("sync", out, "--offline") == harness("sync", out, "--offline") == 0
+    return out
+
+
+def test_sync_rebuilds_each_run_once_and_every_panel_has_data(synced):
+    folders = list((synced / "wandb").glob("offline-run-*"))
+    assert len(folders) == 4
+    logged = [history_of(records_in(folder)) for folder in folders]
+    assert [row["step"] for row in history_of(records(synced, "buggy-seed0"))] == [0, 1, 2, 3]
+    [results] = [found for found in map(records_in, folders) if found["run"][0]["display_name"] == "results"]
+    assert [row["arm"] for row in table_rows(results, "results", synced)] == ["default", "buggy", "ttrl"]
+
+    spec = json.loads(
+        build_workspace(run_folders(synced), "here", "me", "p")._to_model().spec.model_dump_json(by_alias=True)
+    )
+    plots = [
+        panel["config"] for section in spec["section"]["panelBankConfig"]["sections"] for panel in section["panels"]
+    ]
+    wanted = {key for plot in plots if "metrics" in plot for key in (*plot["metrics"], plot["xAxis"])}
+    wanted |= set(re.findall(r"tables/\w+", json.dumps(plots)))
+    keys = {key.partition(".")[0] for history in logged for row in history for key in row}
+    assert wanted <= keys
+    assert wanted >= {"heldout/accuracy", "gradient/share/coh", "dropped/coh/no_critique", "votes/tie", "tables/specs"}
+    assert "variant" in json.dumps(spec["section"]["runSets"][0]["grouping"])
+    assert records(synced, "buggy-seed0")["run"][0]["config"]["update"]["variant"] == "buggy"
+
+
+def test_a_resumed_run_is_one_offline_run_with_each_step_once(llama, tmp_path):
+    for steps in (2, 4):
+        assert harness("run", *quick(llama, tmp_path), "wandb.mode=offline", f"train.steps={steps}") == 0
+    assert [row["step"] for row in history_of(records(tmp_path, "default-seed0"))] == [0, 1, 2, 3, 4]
+
+
+class StandIn:
+    """As much of W&B's server as creating and resuming runs takes. It keeps each run's history lines."""
+
+    def __init__(self):
+        self.history, self.views = {}, []
+
+    def __call__(self, path, headers, body):
+        request = json.loads(gzip.decompress(body) if body[:2] == b"\x1f\x8b" else body) if "upload" not in path else {}
+        if path.endswith("file_stream"):
+            lines = request.get("files", {}).get("wandb-history.jsonl", {}).get("content", [])
+            self.history[path.split("/")[-2]] += lines
+            return 200, {"exitcode": None, "limits": {}}
+        query, variables = request.get("query", ""), request.get("variables") or {}
+        name = variables.get("name")
+        if "upsertBucket" in query:
+            self.history.setdefault(name, [])
+            project = {"id": "p", "name": "p", "entity": {"id": "e", "name": "me"}}
+            return 200, {"data": {"upsertBucket": {"bucket": {"id": name, "name": name, "project": project}}}}
+        if "RunResumeStatus" in query:
+            lines, bucket = self.history.get(name), None
+            if lines:
+                counts = {"historyLineCount": len(lines), "logLineCount": 0, "eventsLineCount": 0}
+                bucket = {"id": name, "name": name, "historyTail": json.dumps(lines[-1:]), "summaryMetrics": lines[-1]}
+                bucket |= {"config": "{}", "eventsTail": "[]", "wandbConfig": '{"t": {}}', **counts}
+            return 200, {
+                "data": {"model": {"id": "p", "name": "p", "entity": {"id": "e", "name": "me"}, "bucket": bucket}}
+            }
+        if "createRunFiles" in query:
+            files = [{"name": name, "uploadUrl": f"http://{headers['Host']}/upload"} for name in variables["files"]]
+            return 200, {"data": {"createRunFiles": {"runID": "r", "uploadHeaders": [], "files": files}}}
+        if "upsertView" in query:
+            self.views.append(variables)
+            return 200, {
+                "data": {"upsertView": {"view": {"id": "v", "name": name, "updatedAt": "2027-01-01T00:00:00"}}}
+            }
+        return 200, {"data": {"viewer": {"id": "u", "entity": "me", "username": "me"}}}
+
+
+def test_syncing_twice_to_a_server_adds_no_run_and_no_row(llama, tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(mirror, "_tables", lambda name, columns, rows: {f"tables/{name}": len(rows)})  # no artifacts
+    assert harness("run", *quick(llama, tmp_path)) == 0
+    assert harness("sync", tmp_path) == harness("dashboard", tmp_path) == 2
+    assert "wandb login" in capsys.readouterr().err
+    wandb.teardown()
+    with loopback_server(server := StandIn()) as address:
+        monkeypatch.setenv("WANDB_BASE_URL", address)
+        monkeypatch.setenv("WANDB_API_KEY", SECRET)
+        assert harness("sync", tmp_path) == harness("sync", tmp_path) == 0
+        assert harness("run", *quick(llama, tmp_path), "train.steps=5") == harness("sync", tmp_path) == 0
+        assert harness("dashboard", tmp_path, "--entity", "me") == 0
+        wandb.teardown()
+    run_id = description(tmp_path / "default-seed0")["wandb"]["id"]
+    assert [json.loads(line)["step"] for line in server.history.pop(run_id)] == [0, 1, 2, 3, 4, 5]
+    assert len(server.history) == 1
+    assert "heldout/accuracy" in server.views[0]["spec"]

@@ -1,43 +1,117 @@
 """The run folder: the truth from which W&B and the report are derived. docs/run-folder.md describes each file."""
 
 import json
+import os
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import Any
 
+from filelock import FileLock, Timeout
+
+from harness.cache import atomic_write
 from harness.errors import UserError
 
 FORMAT = 1
-TABLES = ("rollouts", "specs", "ledger", "steps", "evals")
+TABLES = ("rollouts", "specs", "ledger", "steps", "evals", "votes", "gate")
+_OUTCOME = ("finished", "steps", "halted", "error", "traceback")
+
+
+def now() -> str:
+    return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+@contextmanager
+def locked(path: Path) -> Iterator[None]:
+    """Keeps other processes from writing the run at `path`. The lock goes with the process, however that ends."""
+    lock = FileLock(path.parent / ".locks" / path.name)
+    try:
+        lock.acquire(blocking=False)
+    except Timeout as error:
+        raise UserError(f"out: another process is writing {path}") from error
+    except OSError as error:
+        raise UserError(f"out: cannot write in {path.parent}: {error.strerror}") from error
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def check_writable(path: Path) -> None:
+    """Says, before a model has loaded, that a run could not be written at `path`. Creates nothing that lasts."""
+    nearest = next(folder for folder in (path, *path.absolute().parents) if os.path.exists(folder))  # noqa: PTH110
+    try:
+        TemporaryFile(dir=nearest).close()
+    except OSError as error:
+        raise UserError(f"out: cannot write in {nearest}: {error.strerror}") from error
+    if nearest == path:
+        with locked(path):
+            pass
 
 
 class RunFolder:
-    def __init__(self, path: Path, description: Mapping[str, Any]) -> None:
+    """Reads what is there, and writes nothing until `begin`."""
+
+    def __init__(self, path: Path) -> None:
         self.path = path
-        try:
-            path.mkdir(parents=True)
-        except OSError as error:
-            raise UserError(f"out: cannot create {path}: {error.strerror}") from error
+        self.description: dict[str, Any] = {}
+        if (file := path / "run.json").is_file():
+            try:
+                self.description = json.loads(file.read_bytes())
+            except ValueError as error:
+                raise UserError(f"{file} is not valid JSON: {error}") from error
+            if not isinstance(self.description, dict) or self.description.get("format") != FORMAT:
+                raise UserError(f"{file} is not in a format that this version of the harness reads")
+
+    @property
+    def status(self) -> str | None:
+        return self.description.get("status")
+
+    def begin(self, description: Mapping[str, Any], sizes: Mapping[str, int]) -> None:
+        """Marks the run as running, with each table cut back to its size at the point that it goes on from."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        kept: dict[str, Any] = {
+            key: self.description[key] for key in ("started", "position", "notes") if key in self.description
+        }
+        earlier = {key: value for key, value in self.description.items() if key not in _OUTCOME}
+        self.description = {"format": FORMAT, "notes": [], **earlier, **description, **kept}
+        self.describe(status="running")
         for table in TABLES:
-            (path / f"{table}.jsonl").touch()
-        self.description: dict[str, Any] = {"format": FORMAT, "status": "running", "notes": []}
-        self.describe(**description)
+            with self._table(table).open("ab") as file:
+                file.truncate(sizes.get(table, 0))
+        for draft in self.path.rglob(".*.tmp"):
+            draft.unlink()
 
     def describe(self, **changes: Any) -> None:
-        """Updates run.json, atomically."""
         self.description |= changes
-        draft = self.path / "run.json.tmp"
-        draft.write_text(json.dumps(self.description, indent=2) + "\n", encoding="utf-8")
-        draft.replace(self.path / "run.json")
+        with atomic_write(self.path / "run.json") as file:
+            file.write(json.dumps(self.description, indent=2).encode() + b"\n")
 
     def note(self, *notes: str) -> None:
         if new := [note for note in notes if note not in self.description["notes"]]:
             self.describe(notes=[*self.description["notes"], *new])
 
-    def append(self, table: str, rows: Iterable[Mapping[str, Any]]) -> None:
-        with (self.path / f"{table}.jsonl").open("a", encoding="utf-8") as file:
-            file.write("".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows))
+    def _table(self, table: str) -> Path:
+        return self.path / f"{table}.jsonl"
 
-    def rows(self, table: str) -> Iterator[dict[str, Any]]:
-        with (self.path / f"{table}.jsonl").open(encoding="utf-8") as file:
-            yield from map(json.loads, file)
+    def append(self, table: str, rows: Iterable[Mapping[str, Any]]) -> None:
+        if lines := "".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows):
+            with self._table(table).open("a", encoding="utf-8") as file:
+                file.write(lines)
+
+    def rows(self, table: str, start: int = 0) -> Iterator[dict[str, Any]]:
+        """From the byte `start`. A last line that is still being written is left out."""
+        if self._table(table).exists():
+            with self._table(table).open("rb") as file:
+                file.seek(start)
+                yield from (json.loads(line) for line in file if line.endswith(b"\n"))
+
+    def sizes(self) -> dict[str, int]:
+        return {table: self._table(table).stat().st_size if self._table(table).exists() else 0 for table in TABLES}
+
+    def flush_to_disk(self) -> None:
+        for table in TABLES:
+            with self._table(table).open("ab") as file:
+                os.fsync(file.fileno())

@@ -1,75 +1,149 @@
-"""Mirrors run folders to W&B. A failure here is noted in run.json, and never stops a run."""
+"""Mirrors run folders to W&B, live or later, by reading their files. A failure here is noted, and never stops a run.
 
+A run keeps one W&B id, and each step is one row at that step. Mirroring again therefore adds only what is missing.
+"""
+
+import hashlib
+import io
 import json
 import logging
 import os
 import shlex
-import uuid
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import shutil
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
 import wandb
 
+from harness.analysis.load import flat
 from harness.config import WandbConfig
+from harness.scoring import accuracy
 from harness.tracking.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
+DEFAULT_PROJECT = "rlvr-harness"
 _ENTRY_COLUMNS = ("task_id", "sample", "objective", "weight", "divisor", "advantage", "context", "target", "avoid")
 _DROP_COLUMNS = ("step", "task_id", "sample", "objective", "reason", "weight")
+_VOTE_COLUMNS = ("step", "task_id", "sizes", "kind", "label", "reason", "label_correct")
 _SERVER_TIMEOUT_SECONDS = 60
+
+
+def _digest(*parts: Any) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def run_id(folder: RunFolder) -> str:
+    """The same on any machine, wherever the folder is."""
+    about = folder.description
+    return str(about.get("wandb", {}).get("id") or _digest(about["started"], about["config"]))
+
+
+def group_of(out: Path) -> str:
+    return str(wandb.setup().settings.run_group or out.resolve().name)
+
+
+def may_send_text(folder: RunFolder) -> bool:
+    """A server's prompts and replies are its users', and stay on the machine unless they ask otherwise."""
+    return "served" not in folder.description or bool(folder.description["config"]["wandb"]["served_text"])
+
+
+def history(folder: RunFolder, read: Mapping[str, int] | None = None) -> dict[int, dict[str, Any]]:
+    """W&B's rows by step, from the tables past the bytes already `read`. They hold numbers alone."""
+    rows: dict[int, dict[str, Any]] = defaultdict(dict)
+    # Zeros too, or a curve would skip the very steps at which an objective went missing.
+    nothing = dict.fromkeys(folder.description["config"]["arm"]["weights"], 0)
+    for row in folder.rows("steps", (read or {}).get("steps", 0)):
+        cells = flat(row | {"submitted": nothing | row["submitted"]})
+        rows[row["step"]] = {key: value for key, value in cells if isinstance(value, int | float)}
+    scored = defaultdict(list)
+    for row in folder.rows("evals", (read or {}).get("evals", 0)):
+        scored[row["step"], row["split"]].append(row)
+    for (step, split), own in scored.items():
+        rows[step] |= {"step": step, f"{split}/accuracy": accuracy(own)}
+    return rows
 
 
 class SweepMirror:
     """The W&B runs of one sweep."""
 
-    def __init__(self, out: Path) -> None:
+    def __init__(self, out: Path, *, offline: bool = False, may_go_offline: bool = True) -> None:
+        self._may_go_offline = may_go_offline
         self._shown, self._out = out, out.resolve()
-        self._why_offline: str | None = None
-        self._has_offline_runs = False
+        self.why_offline: str | None = "its runs are" if offline else None
 
     def open(self, folder: RunFolder, config: WandbConfig) -> "RunMirror":
         mirror = RunMirror(folder)
-        if config.mode != "disabled":
-            with mirror.guard():
-                mirror.run = self._start(folder, config)
+        with mirror.guard():
+            about = folder.description
+            # The method's label is not known yet in a live run, so seeds are grouped by their folders' names.
+            settings = about["config"] | {"variant": folder.path.name.rpartition("-seed")[0] or about["arm"]}
+            run = mirror.run = self._start(
+                config, folder.note, run_id(folder), folder.path.name, about["arm"], settings
+            )
+            if run is not None:
+                mirror.first_new_step, url = run.step, None if run.offline else run.url
+                folder.describe(wandb={"id": run.id, "mode": "offline" if run.offline else "online", "url": url})
         return mirror
 
-    def sync_hint(self) -> str | None:
-        if not self._has_offline_runs:
-            return None
-        return f"W&B ran offline. To upload: wandb sync {shlex.quote(str(self._shown / 'wandb'))}/offline-run-*"
+    def log_results(self, config: WandbConfig) -> bool:
+        """The report's tables, as one more run of the sweep's group."""
+        try:
+            first = min(map(RunFolder, (file.parent for file in self._out.rglob("run.json"))), key=_seniority)
+            run = self._start(config, lambda _: None, _digest("results", run_id(first)), "results", "report", {})
+            if run is not None:
+                texts = {name: (self._out / "report" / f"{name}.csv").read_text("utf-8") for name in _REPORT_TABLES}
+                with run:
+                    if run.summary.get("digest") != _digest(texts):  # type: ignore[no-untyped-call]
+                        _stage_in(self._out)
+                        run.log({key: table for name in texts for key, table in _csv_tables(name, texts[name]).items()})
+                        run.summary["digest"] = _digest(texts)
+        except Exception as error:
+            log.warning("W&B failed to take the result table: %s", error)
+            return False
+        return True
 
-    def _start(self, folder: RunFolder, config: WandbConfig) -> wandb.Run | None:
+    def sync_hint(self) -> str:
+        folder = shlex.quote(str(self._shown))
+        return f"W&B ran offline. To upload: harness sync {folder} (or: wandb sync {folder}/wandb/offline-run-*)"
+
+    def _start(self, config: WandbConfig, note: Callable[[str], None], *about: Any) -> wandb.Run | None:
         mode = config.mode or wandb.setup().settings.mode
         if mode == "disabled":
             return None
         if mode not in ("offline", "dryrun"):
-            if self._why_offline is None:
+            if self.why_offline is None:
                 try:
                     if wandb.login(prompt=False, verify=False):
-                        return self._init(folder, config, mode)
-                    self._why_offline = "not logged in"
+                        return self._init(config, mode, *about)
+                    self.why_offline = "not logged in"
                 except wandb.Error as error:
-                    self._why_offline = str(error)
+                    if not self._may_go_offline:
+                        raise
+                    self.why_offline = str(error)
                     log.warning("W&B goes offline: %s", error)
-            folder.note(f"W&B is offline: {self._why_offline}")
-        run = self._init(folder, config, "offline")
-        self._has_offline_runs = True
-        return run
+                    wandb.setup().ensure_service().inform_finish(run_id=about[0])  # or the id stays in use
+            note(f"W&B is offline: {self.why_offline}")
+        return self._init(config, "offline", *about)
 
-    def _init(self, folder: RunFolder, config: WandbConfig, mode: Any) -> wandb.Run:
+    def _init(self, config: WandbConfig, mode: Any, id: str, name: str, kind: str, settings: Any) -> wandb.Run:
         environment = wandb.setup().settings
+        if mode == "offline":  # an offline run cannot be resumed, so it is written anew from the folder
+            for stale in (self._out / "wandb").glob(f"offline-run-*-{id}"):
+                shutil.rmtree(stale)
         run = wandb.init(
-            id=uuid.uuid4().hex[:12],
-            name=folder.path.name,
-            project=config.project or environment.project or "rlvr-harness",
+            id=id,
+            resume=None if mode == "offline" else "allow",
+            name=name,
+            project=config.project or environment.project or DEFAULT_PROJECT,
             entity=config.entity,
-            group=environment.run_group or self._out.name,
-            job_type=folder.description["arm"],
-            config=folder.description["config"],
+            group=group_of(self._out),
+            job_type=kind,
+            config=settings,
+            allow_val_change=True,  # train.steps may have been raised
             dir=self._out,
             mode=mode,
             reinit="create_new",
@@ -87,64 +161,90 @@ class SweepMirror:
                 finish_timeout_raises=True,
             ),
         )
-        # Our own x axis: W&B drops whatever is logged to an earlier step of its own.
         run.define_metric("*", step_metric="step")
-        folder.describe(wandb={"id": run.id, "mode": mode, "url": None if run.offline else run.url})
         return run
+
+
+_REPORT_TABLES = ("results", "objectives")
+
+
+def _seniority(folder: RunFolder) -> tuple[str, str]:
+    return folder.description["started"], folder.path.name
 
 
 class RunMirror:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self.run: wandb.Run | None = None
-        self._failed = False
+        self.first_new_step = 0
+        self.failure: str | None = None
+        self._read: Mapping[str, int] = {}
+        self._last_step = 0
 
     @contextmanager
     def guard(self) -> Iterator[None]:
         try:
             yield
         except Exception as error:
-            if not self._failed:
+            if not self.failure:
+                self.failure = f"{type(error).__name__}: {error}"
                 log.warning("W&B failed for %s, whose folder stays complete: %s", self._folder.path.name, error)
-                self._folder.note(f"W&B failed: {type(error).__name__}: {error}")
-            self._failed = True
+                with suppress(OSError):  # the disk may be what failed
+                    self._folder.note(f"W&B failed: {self.failure}")
 
-    def log(self, row: Mapping[str, Any]) -> None:
-        if self.run is not None:
-            with self.guard():
-                self.run.log(dict(_flat(row)))
+    def catch_up(self) -> None:
+        """Logs the steps that the folder has gained."""
+        if self.run is None:
+            return
+        with self.guard():
+            rows, self._read = history(self._folder, self._read), self._folder.sizes()
+            for step in sorted(rows):
+                self._log(step, rows[step])
+
+    def _log(self, step: int, row: dict[str, Any]) -> None:
+        assert self.run is not None
+        self._last_step = max(self._last_step, step)
+        if step >= self.first_new_step:
+            self.run.log(row, step=self._last_step)
 
     def finish(self) -> None:
-        run, self.run = self.run, None
-        if run is None:
+        if self.run is None:
             return
-        # Tables are staged here, and an offline run cannot be synced without them.
-        os.environ["WANDB_DATA_DIR"] = str(self._folder.path.resolve().parent / "wandb" / "data")
         with self.guard():
-            specs = [
-                [spec["step"], spec["commit"], *(_cell(entry[column]) for column in _ENTRY_COLUMNS)]
-                for spec in self._folder.rows("specs")
-                for entry in spec["entries"]
-            ]
-            dropped = (row for row in self._folder.rows("ledger") if row["status"] == "dropped")
-            drops = [[row[column] for column in _DROP_COLUMNS] for row in dropped]
-            run.log(
-                _tables("specs", ("step", "commit", *_ENTRY_COLUMNS), specs) | _tables("drops", _DROP_COLUMNS, drops)
-            )
+            if may_send_text(self._folder):
+                _stage_in(self._folder.path.resolve().parent)
+                self._log(self._last_step, self._tables())
+        run, self.run = self.run, None
         with self.guard():
-            run.finish(exit_code=int(self._folder.description["status"] != "finished"))
+            run.finish(exit_code=int(self._folder.status != "finished"))
+
+    def _tables(self) -> dict[str, wandb.Table]:
+        specs = [
+            [spec["step"], spec["commit"], *(_cell(entry[column]) for column in _ENTRY_COLUMNS)]
+            for spec in self._folder.rows("specs")
+            for entry in spec["entries"]
+        ]
+        dropped = (row for row in self._folder.rows("ledger") if row["status"] == "dropped")
+        drops = [[row[column] for column in _DROP_COLUMNS] for row in dropped]
+        votes = [[_cell(row[column]) for column in _VOTE_COLUMNS] for row in self._folder.rows("votes")]
+        tables = _tables("specs", ("step", "commit", *_ENTRY_COLUMNS), specs) | _tables("drops", _DROP_COLUMNS, drops)
+        return tables | (_tables("votes", _VOTE_COLUMNS, votes) if votes else {})
 
 
-def _flat(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in row.items():
-        if isinstance(value, Mapping):
-            yield from _flat(value, f"{prefix}{key}/")
-        elif value is not None:
-            yield prefix + key, value
+def _stage_in(out: Path) -> None:
+    # Tables are staged here, and an offline run cannot be synced without them.
+    os.environ["WANDB_DATA_DIR"] = str(out / "wandb" / "data")
 
 
 def _cell(value: Any) -> Any:
     return json.dumps(value) if isinstance(value, list) else value
+
+
+def _csv_tables(name: str, text: str) -> dict[str, wandb.Table]:
+    import pandas as pd
+
+    table = pd.read_csv(io.StringIO(text), dtype={"arm": str}, keep_default_na=False, na_values=[""])
+    return _tables(name, list(table.columns), table.astype(object).where(table.notna(), None).to_numpy().tolist())
 
 
 def _tables(name: str, columns: Sequence[str], rows: list[Any]) -> dict[str, wandb.Table]:

@@ -31,5 +31,7 @@ def _git_commit() -> str | None:
 
 
 def data_checksum(source: TaskSource) -> str:
-    splits = {split: [(task.id, task.prompt, task.answer) for task in source.tasks(split)] for split in get_args(Split)}
+    splits = {
+        split: [(task.id, task.conversation, task.answer) for task in source.tasks(split)] for split in get_args(Split)
+    }
     return hashlib.sha256(json.dumps(splits).encode()).hexdigest()

@@ -1,6 +1,6 @@
 """One step of one run, as rows of the run folder's tables."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -10,10 +10,18 @@ from harness.records import Drop, Entry, Grade, Judgement, Rollout, Span
 from harness.routing import Routed
 
 Rows = list[dict[str, Any]]
+_JUDGED = ("grade", "reason", "critique", "demonstration", "counterfactual")
+_TEACHER_COUNTS = ("prompt_tokens", "completion_tokens", "cached")
 
 
-def correct_rate(judgements: Sequence[Judgement]) -> float:
-    return fmean(judgement.grade is Grade.CORRECT for judgement in judgements)
+def _rate(judgements: Sequence[Judgement], grade: Grade = Grade.CORRECT) -> float | None:
+    """Among those that have a grade."""
+    graded = [judgement.grade for judgement in judgements if judgement.grade is not None]
+    return graded.count(grade) / len(graded) if graded else None
+
+
+def _is_correct(truth: Judgement) -> bool | None:
+    return None if truth.grade is None else truth.grade is Grade.CORRECT
 
 
 @dataclass(kw_only=True)
@@ -28,6 +36,10 @@ class StepRecord:
     grad_norm: float | None = None
     losses: Mapping[str, float] = field(default_factory=dict)
     trainer_logprobs: Mapping[Span, Sequence[float]] = field(default_factory=dict)
+    gradient: Mapping[str, Any] | None = None
+    """The objectives' shares, at the steps where they are measured."""
+    origin: Mapping[str, Any] = field(default_factory=dict)
+    """More columns for the step's row, such as where a served spec came from."""
 
     def rollout_rows(self) -> Rows:
         return [
@@ -40,7 +52,12 @@ class StepRecord:
                 "tokens": len(rollout.reply.tokens),
                 "truncated": rollout.reply.truncated,
                 "true_grade": truth.grade,
-                **vars(judgement),
+                **{name: getattr(judgement, name) for name in _JUDGED},
+                **{
+                    key: value
+                    for key, value in (*truth.details.items(), *judgement.details.items())
+                    if key != "solution"
+                },
             }
             for rollout, truth, judgement in zip(self.rollouts, self.truth, self.judgements, strict=True)
         ]
@@ -76,20 +93,65 @@ class StepRecord:
             for route in routes
         ]
 
+    def vote_rows(self) -> Rows:
+        voters = defaultdict(list)
+        for rollout, truth, judgement in zip(self.rollouts, self.truth, self.judgements, strict=True):
+            if "vote_kind" in judgement.details:
+                voters[rollout.task.id].append((truth, judgement))
+        rows = []
+        for task_id, own in voters.items():
+            truths, judgements = zip(*own, strict=True)
+            votes = Counter(each.details["vote"] for each in judgements if each.details["vote"] is not None)
+            truth, leader = next((pair for pair in own if pair[1].details["vote_leads"]), own[0])
+            labelled = leader.grade is Grade.CORRECT
+            rows.append(
+                {
+                    "step": self.step,
+                    "task_id": task_id,
+                    "sizes": [size for _, size in votes.most_common()],
+                    "non_voters": len(own) - votes.total(),
+                    "kind": leader.details["vote_kind"],
+                    "label": leader.details["vote"] if labelled else None,
+                    "reason": None if labelled else leader.withheld,
+                    "label_correct": _is_correct(truth) if labelled else None,
+                    "majority_correct": _is_correct(truth) and bool(votes),
+                    "pass_rate": _rate(truths),
+                }
+            )
+        return rows
+
+    def _judge_counts(self) -> dict[str, Any]:
+        graded = sum(judgement.grade is not None for judgement in self.judgements)
+        counts: Counter[str] = Counter(graded=graded, errors=len(self.judgements) - graded)
+        for truth, judgement in zip(self.truth, self.judgements, strict=True):
+            counts.update({name: int(judgement.details[name]) for name in _TEACHER_COUNTS if name in judgement.details})
+            if truth.grade and judgement.grade and not (judgement.withheld and judgement.grade is Grade.AMBIGUOUS):
+                counts.update(compared=1, agreed=int(_is_correct(truth) == _is_correct(judgement)))
+        return counts
+
     def step_row(self) -> dict[str, Any]:
+        votes = Counter(row["kind"] for row in self.vote_rows())
+        replies = defaultdict(set)
+        for rollout in self.rollouts:
+            replies[rollout.task.id].add(rollout.text)
         return {
             "step": self.step,
             "commit": self.commit,
-            "correct_rate": correct_rate(self.truth),
-            "judged_correct_rate": correct_rate(self.judgements),
-            "ambiguous_rate": fmean(truth.grade is Grade.AMBIGUOUS for truth in self.truth),
+            "correct_rate": _rate(self.truth),
+            "judged_correct_rate": _rate(self.judgements),
+            "ambiguous_rate": _rate(self.truth, Grade.AMBIGUOUS),
             "reply_tokens": fmean(len(rollout.reply.tokens) for rollout in self.rollouts),
+            "distinct_replies": fmean(map(len, replies.values())),
             "loss": sum(self.losses.values()) if self.losses else None,
             "losses": dict(self.losses),
             "grad_norm": self.grad_norm,
             "logprob_gap": self._logprob_gap(),
             "submitted": Counter(entry.objective for entry in self.routed.spec.entries),
             "dropped": Counter(f"{drop.objective}/{drop.reason}" for drop in self.routed.drops),
+            "judge": self._judge_counts(),
+            **({"votes": {kind: votes[kind] for kind in ("majority", "plurality", "tie", "none")}} if votes else {}),
+            **({"gradient": self.gradient} if self.gradient else {}),
+            **self.origin,
         }
 
     def _logprob_gap(self) -> float | None:

@@ -1,0 +1,225 @@
+"""The verdict and the diagnosis, in sentences. docs/report.md gives the threshold behind each."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from statistics import fmean
+from typing import Any
+
+import pandas as pd
+
+from .flips import Flips
+from .mixture import Mixture
+from .outcomes import Outcomes
+from .variants import method_settings
+
+LEVEL = 0.05
+_FEW_TASKS = 5
+
+
+def points(row: Any) -> str:
+    return "{:+.1f} [{:+.1f}, {:+.1f}]".format(*(100 * row[key] for key in ("delta", "delta_low", "delta_high")))
+
+
+def _listed(names: Sequence[Any]) -> str:
+    shown = [*map(str, names[:8]), *[f"{len(names) - 8} more"] * (len(names) > 8)]
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
+def p_text(p: float) -> str:
+    return "< 0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
+
+
+def verdict(outcomes: Outcomes) -> list[str]:
+    """The headline first."""
+    scored = outcomes.results.dropna(subset="delta").sort_values("delta", ascending=False, kind="stable")
+    if scored.empty:
+        return ["No finished run has held-out scores, so there is no verdict."]
+    clear = scored[scored["p_holm"] < LEVEL]
+    better, worse = clear[clear["delta"] > 0], clear[clear["delta"] < 0]
+    best, several = (better if len(better) else scored).iloc[0], len(scored) > 1
+    p = f"p {'' if best['p_holm'] < 0.001 else '= '}{p_text(best['p_holm'])}{' after Holm’s correction' * several}"
+    if len(better):
+        lines = [f"{best['arm']} beat the cold model by more than noise{', on one seed' * int(best['seeds'] == 1)}."]
+        lines.append(f"It changed held-out accuracy by {points(best)} points ({p}).")
+        if len(better) > 1:
+            lines.append(f"So did {_listed(list(better['arm'][1:]))}.")
+    else:
+        lines = [f"{'No arm beat' if several else best['arm'] + ' did not beat'} the cold model by more than noise."]
+        lines.append(f"{'The best, ' + best['arm'] + ',' if several else 'It'} changed by {points(best)} points ({p}).")
+    pairs = outcomes.comparisons
+    rivals = pairs[(pairs["arm"] == best["arm"]) | (pairs["against"] == best["arm"])]
+    if len(rivals):
+        beaten = list(rivals["against"][(rivals["arm"] == best["arm"]) & (rivals["p_holm"] < LEVEL)])
+        lines.append(
+            f"{best['arm']} is ahead of {_listed(beaten) if beaten else 'no other arm'} by more than noise"
+            f"{', and cannot be told from the others' * (0 < len(beaten) < len(rivals))}."
+        )
+    if len(worse):
+        lines.append(f"{_listed(list(worse['arm'][::-1]))} fell below the cold model by more than noise.")
+    if scored["detectable"].notna().any():
+        size = 100 * scored["detectable"].median()
+        lines.append(f"A true change of less than about {size:.0f} points would often go undetected at this size.")
+    return lines
+
+
+def findings(mixture: Mixture, flips: Flips) -> Iterator[str]:
+    outcomes = mixture.outcomes
+    requested = mixture.objectives[mixture.objectives["weight"] > 0]
+    yield from _drops(requested, outcomes.results)
+    yield from _twins(mixture, requested)
+    yield from _gradients(mixture, requested)
+    yield from _collapses(mixture, flips)
+    yield from _hollow_changes(outcomes)
+    yield from _judges(mixture)
+    yield from _headroom(outcomes.results)
+
+
+def _drops(requested: pd.DataFrame, results: pd.DataFrame) -> Iterator[str]:
+    for verb, rows in (
+        ("never trained on", requested[requested["submitted"] == 0]),
+        ("dropped some", requested[(requested["submitted"] > 0) & (requested["dropped"] > 0)]),
+    ):
+        for arm, own in rows.groupby("arm", sort=False):
+            reasons = own["drop_reasons"].replace("", "no grade opened its route")
+            yield f"{arm} {verb} {', '.join(own['objective'] + ' (' + reasons + ')')}."
+    for row in results[results["updates"] < results["steps"] / 2].to_dict("records"):
+        yield f"{row['arm']} updated its weights in only {row['updates']:.3g} of {row['steps']:.3g} steps."
+
+
+def _twins(mixture: Mixture, requested: pd.DataFrame) -> Iterator[str]:
+    """Arms that trained on the same objectives in the same ratios, on the same replies and with the same settings."""
+    methods, runs = defaultdict(list), mixture.runs.drop_duplicates("arm").set_index("arm")
+    for arm, trained in requested[requested["submitted"] > 0].groupby("arm", sort=False):
+        config = runs["config"][arm]
+        judge, routes = dict(config.get("judge", {})), dict(config["arm"].get("routes", {}))
+        if judge.get("_target_") == "harness.judges.Binary":  # the verifier, with its two bad grades as one
+            judge["_target_"], routes["ambiguous"] = "harness.judges.Verifier", routes.get("wrong", [])
+        objectives = [
+            (name, f"{share:.9g}", config.get("losses", {}).get(name), sorted(g for g in routes if name in routes[g]))
+            for name, share in sorted(
+                zip(trained["objective"], trained["weight"] / trained["weight"].sum(), strict=True)
+            )
+        ]
+        settings = method_settings(config | {"arm": {}, "losses": {}, "judge": judge})
+        methods[repr((objectives, sorted(settings.items()), runs["data_checksum"][arm]))].append(arm)
+    for arms in methods.values():
+        if len(arms) > 1:
+            yield f"{_listed(arms)} were the same method: they trained on the same objectives in the same ratios."
+
+
+def _gradients(mixture: Mixture, requested: pd.DataFrame) -> Iterator[str]:
+    dominant = (requested["gradient_share"] > 0.5) & (requested["gradient_share"] > 2 * requested["weight_share"])
+    for row in requested[dominant].to_dict("records"):
+        yield (
+            f"In {row['arm']}, {row['objective']} had {row['weight_share']:.0%} of the requested weight "
+            f"and {row['gradient_share']:.0%} of the gradient."
+        )
+    opposed = mixture.cosines[(mixture.cosines["cosine"] < -0.2) & (mixture.cosines["steps"] > 1)]
+    for arm, own in opposed.groupby("arm", sort=False):
+        pairs = [
+            f"{row['objective']} and {row['other']} (cosine {row['cosine']:.2f})" for row in own.to_dict("records")
+        ]
+        yield f"In {arm}, these pulled against each other: {'; '.join(pairs)}."
+
+
+def _collapses(mixture: Mixture, flips: Flips) -> Iterator[str]:
+    for row in mixture.outcomes.results.to_dict("records"):
+        arm, before, after = row["arm"], row["cold_tokens"], row["tokens"]
+        if after < before / 2 or after > 2 * before:
+            verb = "collapsed" if after < before else "grew"
+            yield f"{arm}'s held-out replies {verb} in length, from {before:.1f} tokens to {after:.1f}."
+        if arm in mixture.steps and (span := mixture.steps[arm]["step"].max() // 5):
+            by_step = mixture.steps[arm].groupby("step")["distinct_replies"].mean()
+            early, late = by_step.iloc[:span].mean(), by_step.iloc[-span:].mean()
+            if late - 1 < (early - 1) / 2:
+                yield f"{arm} lost diversity: from {early:.1f} distinct rollouts per prompt to {late:.1f}."
+        if commonest := flips.commonest.get(arm):
+            cold, final = fmean(each[0] for each in commonest), fmean(each[1] for each in commonest)
+            if final >= max(0.5, 2 * cold) and row["tasks"] >= 10:
+                yield f"{arm} gave one reply, such as “{commonest[0][2][:60]}”, to {final:.0%} of the held-out tasks."
+
+
+def _hollow_changes(outcomes: Outcomes) -> Iterator[str]:
+    results = outcomes.results.dropna(subset="delta").set_index("arm")
+    for arm, row in results[results["delta"].abs() >= 0.02].iterrows():
+        if row["delta_from_readability"] / row["delta"] > 0.5:
+            what = (
+                "gain came from finishing or formatting answers"
+                if row["delta"] > 0
+                else "loss came from unreadable replies"
+            )
+            yield (
+                f"Most of {arm}'s {what}: {100 * row['delta_from_readability']:+.1f} of {100 * row['delta']:+.1f} "
+                "points are on tasks where a reply had no readable answer."
+            )
+    runs = outcomes.sweep.counted
+    controls = {run["arm"] for run in runs.to_dict("records") if _judge_of(run).endswith(".Coin")}
+    for pair in outcomes.comparisons.to_dict("records"):
+        for arm, control in ((pair["arm"], pair["against"]), (pair["against"], pair["arm"])):
+            if control in controls and arm not in controls:
+                gain, luck = results["delta"][arm], results["delta"][control]
+                if gain > 0 and luck >= gain / 2 and (pair["delta_low"] <= 0 or luck >= gain):
+                    yield (
+                        f"{arm}'s gain of {100 * gain:.1f} points is matched by the random control, {control} "
+                        f"({100 * luck:+.1f}), so it may owe nothing to the grades."
+                    )
+
+
+def _judge_of(run: dict[Any, Any]) -> str:
+    return str(run["config"].get("judge", {}).get("_target_"))
+
+
+def _judges(mixture: Mixture) -> Iterator[str]:
+    judges = {run["arm"]: _judge_of(run) for run in mixture.runs.to_dict("records")}
+    for row in mixture.outcomes.results.dropna(subset="judge_agreement").to_dict("records"):
+        if not judges[row["arm"]].endswith((".Coin", ".Vote")):
+            share = 1 - row["judge_agreement"]
+            yield f"{row['arm']}'s judge disagreed with the ground truth on {share:.1%} of rollouts."
+    for row in mixture.votes[mixture.votes["kind"] == "all"].dropna(subset="label_accuracy").to_dict("records"):
+        yield (
+            f"{row['arm']}'s votes labelled {row['labelled']} of {row['prompts']} prompts, and "
+            f"{1 - row['label_accuracy']:.1%} of those labels were wrong "
+            f"(pass@1 {row['pass_at_1']:.1%}, majority@k {row['majority_at_k']:.1%})."
+        )
+    paired = mixture.outcomes.paired
+    if len(arms := paired["arm"][paired["graded_by"] == "judge"].unique()):
+        yield f"The task has no answers, so the accuracy of {_listed(list(arms))} is the judge's opinion."
+    for arm, count in paired[paired["grade"].isna() | paired["cold_grade"].isna()].groupby("arm").size().items():
+        yield f"{count} of {arm}'s held-out replies could not be graded, and count as not correct."
+
+
+def _headroom(results: pd.DataFrame) -> Iterator[str]:
+    for (cold, tasks), own in results.dropna(subset="delta").groupby(["cold_accuracy", "tasks"], sort=False):
+        assert isinstance(cold, float)
+        solved = round(cold * own["tasks"].iloc[0])
+        room = {"fall": (solved, cold), "rise": (own["tasks"].iloc[0] - solved, 1 - cold)}
+        if cramped := [way for way, (count, share) in room.items() if count < _FEW_TASKS or share < 0.05]:
+            whose = "" if len(own) == len(results) else f" for {_listed(list(own['arm']))}"
+            yield (
+                f"The cold model solves {solved} of {tasks} held-out tasks{whose}, which leaves almost no room to "
+                f"{' or '.join(cramped)}. Choose a model or task with more headroom."
+            )
+
+
+def caveats(outcomes: Outcomes) -> Iterator[str]:
+    scored = outcomes.results.dropna(subset="accuracy")
+    if len(scored):
+        tasks = " or ".join(str(count) for count in scored["tasks"].unique())
+        yield f"Accuracy is greedy, on {tasks} held-out tasks. Changes are in points, paired by task."
+    if len(code := scored.dropna(subset="base_accuracy")):
+        scores = (
+            f"{r['arm']} {r['cold_base_accuracy']:.1%} to {r['base_accuracy']:.1%}" for r in code.to_dict("records")
+        )
+        yield f"Accuracy is pass@1 on the base and plus tests. On the base tests alone: {', '.join(scores)}."
+    if (scored["delta_low"] == scored["delta_high"]).any():
+        yield "An interval of no width means that every task changed alike. It does not rule out a small effect."
+    if (scored["seeds"] == 1).any():
+        yield "With one seed, an interval covers the choice of tasks and says nothing of other seeds."
+
+
+def absences(outcomes: Outcomes) -> Iterator[str]:
+    runs = outcomes.sweep.runs
+    for run in runs[runs["left_out"] != ""].to_dict("records"):
+        yield f"Left out: {run['run']}, {run['left_out']}"
+    if missing := outcomes.sweep.missing:
+        yield f"Missing, though the sweep asked for them: {', '.join(missing)}"

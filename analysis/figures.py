@@ -1,0 +1,229 @@
+"""The report's figures. Each function returns None if the sweep has nothing for it to show."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from . import canvas
+from .canvas import FAINT, GAIN, INK, LOSS
+from .diagnosis import LEVEL, points
+from .mixture import Mixture
+from .outcomes import NOT_REACHED
+
+_MOST_CURVES = 24
+
+
+def _scored(mixture: Mixture) -> pd.DataFrame:
+    results = mixture.outcomes.results.dropna(subset="delta")
+    return results.sort_values("delta", ascending=False, kind="stable", ignore_index=True)
+
+
+def _legend(figure: Figure, colours: dict[Any, str]) -> None:
+    handles = [Patch(color=colour) for colour in colours.values()]
+    figure.legend(handles, list(colours), loc="lower center", ncols=6, handlelength=1, columnspacing=1.4)
+
+
+def _legend_room(colours: dict[Any, str]) -> float:
+    return 0.55 + 0.2 * math.ceil(len(colours) / 6)
+
+
+def forest(mixture: Mixture) -> Figure | None:
+    if (scored := _scored(mixture)).empty:
+        return None
+    names = [f"{row['arm']}{' (1 seed)' * (row['seeds'] == 1)}" for row in scored.to_dict("records")]
+    figure, [axes] = canvas.row_panels(names, right=1.75, top=0.1)
+    colours = list(np.where(scored["p_holm"] >= LEVEL, INK, np.where(scored["delta"] > 0, GAIN, LOSS)))
+    seeds = mixture.outcomes.paired.groupby(["arm", "seed"])["change"].mean().reset_index()
+    rows = seeds["arm"].map({arm: row for row, arm in enumerate(scored["arm"])})
+    axes.axvline(0, color=FAINT, linewidth=0.8)
+    axes.hlines(scored.index, 100 * scored["delta_low"], 100 * scored["delta_high"], colours, linewidth=1.4)
+    axes.scatter(100 * seeds["change"], rows, 70, FAINT, marker="|", linewidths=1)
+    axes.scatter(100 * scored["delta"], scored.index, 34, colours, zorder=3)
+    for row, result in enumerate(scored.to_dict("records")):
+        text = points(result).replace("-", "−")
+        axes.annotate(text, (1, row), (118, 0), axes.get_yaxis_transform(), "offset points", ha="right", va="center")
+    axes.set_xlabel("Change in held-out accuracy, in points")
+    return figure
+
+
+def _stack(axes: Axes, table: pd.DataFrame, colours: dict[Any, str], label: Callable[[float], str]) -> None:
+    """A bar per row. Negative parts go left of zero."""
+    values = table.fillna(0).to_numpy(float)
+    gains, losses = values.clip(min=0), values.clip(max=0)
+    starts = np.where(values < 0, losses.cumsum(1), gains.cumsum(1) - gains)
+    span = max(gains.sum(1).max() - losses.sum(1).min(), 1e-9)
+    for column, name in enumerate(table.columns):
+        rows = np.flatnonzero(values[:, column])
+        left, width = starts[rows, column], abs(values[rows, column])
+        axes.barh(rows, width, 0.72, left, color=colours[name], edgecolor="white", linewidth=0.5)
+        for row in rows[width > 0.11 * span]:
+            middle = starts[row, column] + abs(values[row, column]) / 2
+            axes.text(middle, row, label(values[row, column]), ha="center", va="center", color="white", size=7.5)
+
+
+def real_mixture(mixture: Mixture) -> Figure | None:
+    requested = mixture.objectives[mixture.objectives["weight"] > 0]
+    if not requested["submitted"].any():
+        return None
+    arms, colours = list(requested["arm"].unique()), canvas.colours(mixture.objectives["objective"])
+    colours = {name: colour for name, colour in colours.items() if name in set(requested["objective"])}
+    shares = requested.assign(token_share=requested["tokens"] / requested.groupby("arm")["tokens"].transform("sum"))
+    titles = {"weight": "Requested weight", "token": "Tokens trained on", "loss": "Loss", "gradient": "Gradient"}
+    figure, panels = canvas.row_panels(arms, len(titles), bottom=_legend_room(colours) - 0.1, gap=0.4, right=0.25)
+    for axes, (kind, title) in zip(panels, titles.items(), strict=True):
+        table = shares.pivot(index="arm", columns="objective", values=f"{kind}_share").reindex(arms)[list(colours)]
+        _stack(axes, table, colours, lambda share: f"{100 * share:.0f}")
+        for row in np.flatnonzero(table.isna().all(axis=1)).tolist():
+            axes.text(0.5, row, "not measured", ha="center", va="center", color=FAINT, size=8)
+        axes.set(title=title, xlim=(min(0, axes.get_xlim()[0]), max(1, table.clip(lower=0).sum(axis=1).max())))
+        axes.set_xticks([0, 0.5, 1], ["0", "50", "100%"])
+    _legend(figure, colours)
+    return figure
+
+
+def weights(mixture: Mixture) -> Figure | None:
+    scored = _scored(mixture).set_index("arm")
+    table = mixture.objectives.pivot(index="arm", columns="objective", values="weight").reindex(scored.index).fillna(0)
+    varying = [name for name in mixture.objectives["objective"].unique() if table[name].nunique() > 1]
+    if not varying:
+        return None
+    submitted = mixture.objectives.set_index(["objective", "arm"])["submitted"]
+    count = min(5, len(varying)) if len(varying) != 6 else 3
+    margins: dict[str, Any] = {"gap": 0.2, "top": 0.15, "row_gap": 0.65, "right": 0.2 + 2.6 * max(0, 3 - count)}
+    figure, panels = canvas.panels(count, 2.0, rows=math.ceil(len(varying) / count), **margins)
+    spread = [scored["delta"] - scored["delta_low"], scored["delta_high"] - scored["delta"]]
+    for index, (axes, name) in enumerate(zip(panels, varying, strict=False)):
+        # Arms with equal weights stand side by side.
+        equal = table[name].groupby(table[name])
+        offsets = (equal.cumcount() - (equal.transform("size") - 1) / 2) / max(6, equal.size().max())
+        x = table[name] + 0.15 * (table[name].max() - table[name].min()) * offsets
+        dead = (table[name] > 0) & (submitted[name].reindex(scored.index) == 0)
+        axes.errorbar(x, scored["accuracy"], spread, fmt="none", color=FAINT, linewidth=0.8)
+        axes.scatter(x, scored["accuracy"], 22, list(np.where(dead, "white", GAIN)), edgecolors=GAIN, zorder=3)
+        for cold in scored["cold_accuracy"].round(9).unique():
+            axes.axhline(cold, color=INK, linewidth=0.7, linestyle=(0, (4, 3)))
+        axes.set(xlabel=f"{name} weight", ylabel="" if index % count else "Held-out accuracy", xmargin=0.1)
+        axes.xaxis.set_major_locator(MaxNLocator(3))
+        axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
+        axes.tick_params(labelleft=index % count == 0)
+    for spare in panels[len(varying) :]:
+        spare.remove()
+    return figure
+
+
+def drops(mixture: Mixture) -> Figure | None:
+    routes = mixture.routes[mixture.routes["outcome"] != "zero_weight"]
+    if (routes["outcome"] == "submitted").all():
+        return None
+    table = routes.pivot_table(index="arm", columns="outcome", values="routes", aggfunc="sum")
+    table = table.reindex([arm for arm in mixture.runs["arm"].unique() if arm in table.index])
+    shares = table.div(table.sum(axis=1), axis=0).drop(columns="submitted", errors="ignore")
+    colours = canvas.colours(shares.columns)
+    figure, [axes] = canvas.row_panels(list(shares.index), top=0.1, bottom=_legend_room(colours) + 0.1, right=0.3)
+    _stack(axes, shares, colours, "{:.0%}".format)
+    for row in np.flatnonzero(shares.isna().all(axis=1)).tolist():
+        axes.text(0, row, " none", va="center", color=FAINT, size=8)
+    axes.set(xlabel="Dropped, of the routes opened for requested objectives", xlim=(0, None))
+    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    _legend(figure, colours)
+    return figure
+
+
+def curves(mixture: Mixture) -> Figure | None:
+    steps, evals = mixture.outcomes.steps.dropna(subset="correct_rate"), mixture.outcomes.evals
+    ranked = dict.fromkeys([*_scored(mixture)["arm"], *mixture.runs["arm"]])
+    arms = [arm for arm in ranked if arm in set(steps["arm"].unique())][:_MOST_CURVES]
+    if not arms:
+        return None
+    count = min(4, len(arms)) if len(arms) not in (5, 6, 9) else 3
+    margins: dict[str, Any] = {"gap": 0.22, "top": 0.45, "row_gap": 0.6, "right": 0.2 + 4 * (count == 1)}
+    figure, panels = canvas.panels(count, 1.35 if len(arms) > 3 else 2, rows=math.ceil(len(arms) / count), **margins)
+    validation = evals[evals["split"] == "validation"].groupby(["arm", "step"])["correct"].mean()
+    window = max(1, min(10, int(steps["step"].max()) // 4))
+    for index, (axes, arm) in enumerate(zip(panels, arms, strict=False)):
+        rates = steps[steps["arm"] == arm].pivot(index="step", columns="run", values="correct_rate")
+        smooth = rates.rolling(window, min_periods=1, center=True).mean().where(rates.notna())
+        axes.plot(smooth, color=GAIN, alpha=0.3, linewidth=0.7)
+        axes.plot(smooth.mean(axis=1), color=GAIN, linewidth=1.5)
+        if arm in validation.index.get_level_values(0):
+            axes.plot(validation[arm], "o-", color=INK, markersize=3, linewidth=0.8, clip_on=False)
+        axes.set(title=canvas.wrapped(arm, 104 // max(2, count)), xlim=(0, steps["step"].max()), ylim=(0, 1))
+        axes.set_yticks([0, 0.5, 1], ["", "", ""] if index % count else ["0%", "50%", "100%"])
+        axes.xaxis.set_major_locator(MaxNLocator(3, integer=True, steps=[1, 2, 5, 10]))
+        axes.set(xlabel="Step" * (index >= len(arms) - count), ylabel="" if index % count else "Correct")
+    for spare in panels[len(arms) :]:
+        spare.remove()
+    return figure
+
+
+def _front(axes: Axes, scored: pd.DataFrame, cost: "pd.Series[float]", x: "pd.Series[float]") -> None:
+    """Marks the arms that no other beats on both cost and accuracy, and numbers every arm."""
+    y, costs = scored["accuracy"].to_numpy(), cost.to_numpy()
+    beaten = (costs[:, None] >= costs) & (y[:, None] <= y) & ((costs[:, None] > costs) | (y[:, None] < y))
+    front = np.asarray(~beaten.any(axis=1))
+    line = np.argsort(costs, kind="stable")[front[np.argsort(costs, kind="stable")]]
+    axes.plot(x.to_numpy()[line], y[line], color=GAIN, linewidth=1)
+    axes.scatter(x, y, 150, list(np.where(front, GAIN, FAINT)), edgecolors="white", zorder=3)
+    for number, place in enumerate(zip(x, y, strict=True), 1):
+        axes.annotate(str(number), place, ha="center", va="center_baseline", color="white", size=7.5, zorder=4)
+    axes.margins(0.1)
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+
+
+def pareto(mixture: Mixture) -> Figure | None:
+    scored = _scored(mixture).dropna(subset="mean_correct_rate").head(_MOST_CURVES)
+    if len(scored) < 2:
+        return None
+    reached = scored["steps_to_90"] != NOT_REACHED
+    names = [f"{number}  {canvas.wrapped(arm, 34)}" for number, arm in enumerate(scored["arm"], 1)]
+    key = "\n".join(name.replace("\n", "\n     ") for name in names)
+    height = max(3.0, 0.165 * (key.count("\n") + 1))
+    figure, panels = canvas.panels(1 + int(reached.any()), height, right=2.7, top=0.15, left=0.8)
+    _front(panels[0], scored, -scored["mean_correct_rate"], scored["mean_correct_rate"])
+    panels[0].set(xlabel="Mean correct rate during training", ylabel="Held-out accuracy")
+    panels[0].xaxis.set_major_formatter(PercentFormatter(1))
+    if reached.any():
+        rollouts = scored["steps_to_90"].where(reached).astype(float) * scored["rollouts"] / scored["steps"]
+        most = rollouts.max()
+        _front(panels[1], scored, rollouts.fillna(math.inf), rollouts.fillna(1.4 * most))
+        ticks = [round(most / 2), round(most)]
+        panels[1].set_xticks([*ticks, 1.4 * most], [*map("{:,}".format, ticks), NOT_REACHED])
+        panels[1].set_xlabel("Rollouts until 90% correct")
+    panels[-1].annotate(key, (1, 1), (14, 0), "axes fraction", "offset points", va="top", size=8.5, linespacing=1.35)
+    return figure
+
+
+def domains(mixture: Mixture) -> Figure | None:
+    by_domain = mixture.outcomes.domains
+    if by_domain["domain"].nunique() < 2:
+        return None
+    largest = by_domain.groupby("domain", sort=False)["tasks"].max().nlargest(14).index
+    arms = [arm for arm in _scored(mixture)["arm"] if arm in set(by_domain["arm"])]
+    table = 100 * by_domain.pivot(index="arm", columns="domain", values="delta").reindex(index=arms, columns=largest)
+    figure, [axes] = canvas.row_panels(arms, top=0.1, bottom=0.85)
+    limit = max(5.0, float(table.abs().max().max()))
+    edges = [np.arange(size + 1) - 0.5 for size in table.shape[::-1]]
+    axes.pcolormesh(*edges, table, cmap="RdBu", vmin=-1.15 * limit, vmax=1.15 * limit, edgecolors="white", linewidth=1)
+    for (row, column), value in np.ndenumerate(table.to_numpy()):
+        if not math.isnan(value):
+            text, colour = f"{round(value):+d}".replace("-", "−"), "white" if abs(value) > 0.65 * limit else INK
+            axes.text(column, row, text.replace("+0", "0"), ha="center", va="center", size=8, color=colour)
+    axes.set_xticks(range(len(largest)), [str(name)[:16] for name in largest], rotation=30, ha="right")
+    axes.spines["bottom"].set_visible(False)
+    return figure
+
+
+FIGURES = {draw.__name__: draw for draw in (forest, real_mixture, weights, drops, curves, pareto, domains)}
+
+
+def all_figures(mixture: Mixture) -> dict[str, str]:
+    with canvas.style():
+        return {name: canvas.svg(figure) for name, draw in FIGURES.items() if (figure := draw(mixture))}

@@ -1,0 +1,112 @@
+"""What each arm really trained on: from the weight that it requested to its share of the gradient."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import fmean
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from .load import read_rows
+from .outcomes import Outcomes
+
+OBJECTIVE_COLUMNS = [
+    "arm", "objective", "weight", "opened", "submitted", "dropped", "tokens", "drop_reasons",
+    "weight_share", "loss_share", "gradient_share", "gradient_steps",
+]  # fmt: skip
+_VOTE_KINDS = ["majority", "plurality", "tie", "none"]
+
+
+@dataclass
+class Mixture:
+    outcomes: Outcomes
+
+    @cached_property
+    def runs(self) -> pd.DataFrame:
+        """The counted runs. An arm that has none yet is shown by what its other runs have done so far."""
+        runs = self.outcomes.sweep.runs
+        counted = runs["left_out"] == ""
+        return runs[counted | ~runs["arm"].isin(runs["arm"][counted])]
+
+    @cached_property
+    def steps(self) -> dict[Any, pd.DataFrame]:
+        steps = self.outcomes.steps
+        return dict(list(steps[steps["run"].isin(self.runs["run"])].groupby("arm", sort=False)))
+
+    @cached_property
+    def routes(self) -> pd.DataFrame:
+        """By arm, objective and outcome, which is `submitted` or the reason for a drop. Sums over seeds."""
+        counts: Counter[tuple[str, str, str]] = Counter()
+        tokens: Counter[tuple[str, str, str]] = Counter()
+        for arm, path in zip(self.runs["arm"], self.runs["path"], strict=True):
+            for row in read_rows(path, "ledger"):
+                key = arm, row["objective"], row["reason"] or row["status"]
+                counts[key] += 1
+                tokens[key] += row["tokens"]
+        rows = [[*key, counts[key], tokens[key]] for key in sorted(counts)]
+        return pd.DataFrame(rows, columns=["arm", "objective", "outcome", "routes", "tokens"])
+
+    def _cells(self, arm: Any, column: str) -> list[dict[str, Any]]:
+        return [cell for cell in self.steps[arm][column] if isinstance(cell, dict)] if arm in self.steps else []
+
+    @cached_property
+    def objectives(self) -> pd.DataFrame:
+        outcomes = defaultdict(list)
+        for route in self.routes.to_dict("records"):
+            outcomes[route["arm"], route["objective"]].append(route)
+        rows = []
+        for arm, runs in self.runs.groupby("arm", sort=False):
+            weights, gradients = runs["config"].iloc[0]["arm"]["weights"], self._cells(arm, "gradient")
+            # Absolute values, since GRPO's loss has either sign.
+            losses = pd.DataFrame(self._cells(arm, "losses")).abs().sum()
+            for objective, weight in weights.items():
+                own = outcomes[arm, objective]
+                opened = sum(route["routes"] for route in own)
+                drops = [route for route in own if route["outcome"] != "submitted"]
+                dropped = sum(route["routes"] for route in drops)
+                rows.append(
+                    [
+                        *(arm, objective, weight, opened, opened - dropped, dropped),
+                        sum(route["tokens"] for route in own),
+                        "; ".join(f"{route['routes']} {route['outcome']}" for route in drops),
+                        weight / sum(weights.values()),
+                        losses.get(objective, 0.0) / losses.sum() if losses.sum() else np.nan,
+                        fmean(each["share"].get(objective, 0.0) for each in gradients) if gradients else np.nan,
+                        len(gradients),
+                    ]
+                )
+        return pd.DataFrame(rows, columns=OBJECTIVE_COLUMNS)
+
+    @cached_property
+    def cosines(self) -> pd.DataFrame:
+        """The mean cosine between two objectives' gradients, over the measured steps that had both."""
+        rows = []
+        for arm in self.steps:
+            pairs = defaultdict(list)
+            for gradient in self._cells(arm, "gradient"):
+                for pair, cosine in gradient["cosine"].items():
+                    pairs[pair].append(cosine)
+            rows += [[arm, *pair.split("/", 1), fmean(own), len(own)] for pair, own in sorted(pairs.items())]
+        return pd.DataFrame(rows, columns=["arm", "objective", "other", "cosine", "steps"])
+
+    @cached_property
+    def votes(self) -> pd.DataFrame:
+        """By arm and kind of vote, and for all kinds together."""
+        columns = ["kind", "label", "label_correct", "majority_correct", "pass_rate"]
+        votes = self.outcomes.sweep.table("votes", columns, self.runs).astype(dict.fromkeys(columns[2:], float))
+        rows = [
+            [arm, kind, len(own), own["label"].count(), *own[["label_correct", "pass_rate", "majority_correct"]].mean()]
+            for arm, cast in votes.groupby("arm", sort=False)
+            for kind, own in [*((kind, cast[cast["kind"] == kind]) for kind in _VOTE_KINDS), ("all", cast)]
+            if len(own)
+        ]
+        names = ["arm", "kind", "prompts", "labelled", "label_accuracy", "pass_at_1", "majority_at_k"]
+        return pd.DataFrame(rows, columns=names)
+
+    @cached_property
+    def gate(self) -> pd.DataFrame:
+        """A served run's retention checks."""
+        columns = ["first_commit", "last_commit", "fate", "accuracy", "accepted_accuracy", "starting_accuracy", "tasks"]
+        return self.outcomes.sweep.table("gate", columns, self.runs)[["arm", *columns]]

@@ -1,0 +1,152 @@
+"""Whether each arm helped: held-out accuracy against the cold model and against the other arms."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from harness.errors import UserError
+
+from .intervals import holm, paired_change
+from .load import Sweep
+
+TARGET_RATE, TARGET_WINDOW = 0.9, 10
+NOT_REACHED = "not reached"
+RESULT_COLUMNS = [
+    "arm", "seeds", "cold_accuracy", "accuracy", "delta", "delta_low", "delta_high", "mcnemar_p", "tasks",
+    "steps", "updates", "runs_left_out", "p", "p_holm", "detectable", "steps_to_90", "seeds_reaching_90",
+    "rollouts", "mean_correct_rate", "delta_from_readability", "cold_tokens", "tokens", "cold_base_accuracy",
+    "base_accuracy", "judge_agreement", "judge_tokens",
+]  # fmt: skip
+_EVALS = ["step", "split", "task_id", "domain", "grade", "tokens", "base", "graded_by"]
+_STEPS = ["step", "commit", "correct_rate", "reply_tokens", "distinct_replies", "losses", "gradient", "judge"]
+
+
+@dataclass
+class Outcomes:
+    sweep: Sweep
+
+    @cached_property
+    def steps(self) -> pd.DataFrame:
+        numbers = dict.fromkeys(("correct_rate", "reply_tokens", "distinct_replies"), float)
+        return self.sweep.table("steps", _STEPS).astype(numbers)
+
+    @cached_property
+    def evals(self) -> pd.DataFrame:
+        evals = self.sweep.table("evals", _EVALS)
+        return evals.assign(correct=(evals["grade"] == "correct").astype(float))
+
+    @cached_property
+    def paired(self) -> pd.DataFrame:
+        """A row per counted run and held-out task. The cold model's columns start with `cold_`."""
+        heldout = self.evals[self.evals["split"] == "heldout"]
+        last = heldout["run"].map(self.sweep.counted.set_index("run")["steps"])
+        cold = heldout[last.notna() & (heldout["step"] == 0)].set_index(["run", "task_id"])
+        final = heldout[heldout["step"] == last].set_index(["run", "task_id"])
+        if len(unpaired := cold.index.symmetric_difference(final.index)):
+            raise UserError(f"evals.jsonl in {unpaired[0][0]} must score the same held-out tasks throughout")
+        paired = final.join(cold[["grade", "correct", "tokens", "base"]].add_prefix("cold_")).reset_index()
+        return paired.assign(change=paired["correct"] - paired["cold_correct"])
+
+    @cached_property
+    def _by_arm(self) -> dict[Any, pd.DataFrame]:
+        return dict(list(self.paired.groupby("arm", sort=False)))
+
+    @cached_property
+    def results(self) -> pd.DataFrame:
+        rows, steps = [], dict(list(self.steps.groupby("run", sort=False)))
+        for arm, runs in self.sweep.runs.groupby("arm", sort=False):
+            counted = runs[runs["left_out"] == ""]
+            row = {"arm": arm, "seeds": len(counted), "runs_left_out": len(runs) - len(counted)}
+            if trained := [steps[run] for run in counted["run"] if run in steps]:
+                row |= _training(trained, counted["config"].iloc[0])
+            rows.append(row | (_heldout(self._by_arm[arm]) if arm in self._by_arm else {}))
+        results = pd.DataFrame(rows, columns=RESULT_COLUMNS)
+        return results.assign(p_holm=holm(results["p"])).astype({"tasks": "Int64", "seeds_reaching_90": "Int64"})
+
+    @cached_property
+    def comparisons(self) -> pd.DataFrame:
+        """Each pair of arms that was scored on the same tasks, the better one first, over the seeds that both have."""
+        data = self.sweep.counted.groupby("arm")["data_checksum"].first()
+        grids = {arm: _grid(rows, "correct") for arm, rows in self._by_arm.items()}
+        rows = []
+        for (one, first), (other, second) in combinations(grids.items(), 2):
+            seeds = first.index.intersection(second.index)
+            if data[one] == data[other] and first.columns.equals(second.columns) and len(seeds):
+                differences = first.to_numpy()[first.index.isin(seeds)] - second.to_numpy()[second.index.isin(seeds)]
+                names, sign = ((one, other), 1) if differences.sum() >= 0 else ((other, one), -1)
+                change = paired_change(sign * differences + 0.0)
+                rows.append([*names, len(seeds), change.delta, change.low, change.high, change.p])
+        table = pd.DataFrame(rows, columns=["arm", "against", "seeds", "delta", "delta_low", "delta_high", "p"])
+        return table.assign(p_holm=holm(table["p"]))
+
+    @cached_property
+    def domains(self) -> pd.DataFrame:
+        named = self.paired[self.paired["domain"].notna() & (self.paired["domain"] != "")].groupby(
+            ["arm", "domain"], sort=False
+        )
+        means = {"cold_accuracy": "cold_correct", "accuracy": "correct", "delta": "change"}
+        return named.agg(
+            tasks=("task_id", "nunique"), **{name: (column, "mean") for name, column in means.items()}
+        ).reset_index()
+
+
+def _grid(rows: pd.DataFrame, column: str) -> pd.DataFrame:
+    """Seeds × tasks."""
+    grid = rows.set_index(["seed", "task_id"])[column].unstack()
+    if grid.isna().any(axis=None):
+        raise UserError(f"evals.jsonl in {', '.join(rows['run'].unique())} must score the same held-out tasks")
+    return grid
+
+
+def _heldout(rows: pd.DataFrame) -> dict[str, Any]:
+    change = paired_change(_grid(rows, "change").to_numpy())
+    unreadable = (rows["grade"] == "ambiguous") | (rows["cold_grade"] == "ambiguous")
+    means = rows[["cold_correct", "correct", "cold_tokens", "tokens", "cold_base", "base"]].astype(float).mean()
+    names = ("cold_accuracy", "accuracy", "cold_tokens", "tokens", "cold_base_accuracy", "base_accuracy")
+    return {
+        **dict(zip(names, means, strict=True)),
+        "delta": change.delta,
+        "delta_low": change.low,
+        "delta_high": change.high,
+        "p": change.p,
+        "mcnemar_p": change.mcnemar_p,
+        "detectable": change.detectable,
+        "tasks": rows["task_id"].nunique(),
+        "delta_from_readability": rows["change"].where(unreadable, 0).mean(),
+    }
+
+
+def steps_to_target(correct_rates: "pd.Series[float]") -> int | None:
+    """The first step at which the mean over the last 10, or over all of a shorter run, is at least 90%."""
+    means = correct_rates.rolling(min(TARGET_WINDOW, len(correct_rates))).mean().to_numpy()
+    reached = np.flatnonzero(means >= TARGET_RATE - 1e-9)
+    return int(reached[0]) + 1 if len(reached) else None
+
+
+def _training(runs: list[pd.DataFrame], config: dict[str, Any]) -> dict[str, Any]:
+    steps = pd.concat(runs)
+    reached = [step for run in runs if (step := steps_to_target(run["correct_rate"]))]
+    judged = pd.DataFrame(list(_dicts(steps["judge"]))).sum()
+    is_truth = str(config.get("judge", {}).get("_target_")).endswith((".Verifier", ".Binary"))
+    per_step = config["train"].get("prompts_per_step", np.nan) * config.get("sampling", {}).get("k", np.nan)
+    row = {
+        "steps": len(steps) / len(runs),
+        "updates": steps["commit"].count() / len(runs),
+        "rollouts": len(steps) / len(runs) * per_step,
+        "judge_agreement": judged["agreed"] / judged["compared"] if "compared" in judged and not is_truth else np.nan,
+        "judge_tokens": judged.get("prompt_tokens", np.nan) + judged.get("completion_tokens", np.nan),
+    }
+    if steps["correct_rate"].notna().any():
+        # A mean over only the seeds that got there would flatter the arm.
+        row["steps_to_90"] = f"{np.mean(reached):.6g}" if len(reached) == len(runs) else NOT_REACHED
+        row |= {"seeds_reaching_90": len(reached), "mean_correct_rate": steps["correct_rate"].mean()}
+    return row
+
+
+def _dicts(column: "pd.Series[Any]") -> Iterator[dict[str, Any]]:
+    return (cell for cell in column if isinstance(cell, dict))
