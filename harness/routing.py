@@ -45,13 +45,22 @@ class Router:
     tokenizer: Tokenizer
     max_sequence_tokens: int
 
-    def route(self, rollouts: Sequence[Rollout], judgements: Sequence[Judgement]) -> Routed:
-        routes = [(name, case) for case in self._cases(rollouts, judgements) for name in self._opened(case)]
-        anchors = [(name, case) for name, case in routes if self.objectives[name].is_anchor]
+    def route(
+        self,
+        rollouts: Sequence[Rollout],
+        judgements: Sequence[Judgement],
+        chosen: Sequence[Mapping[str, float]] | None = None,
+    ) -> Routed:
+        """`chosen` gives each rollout its objectives and weights, in place of the arm's."""
+        cases = self._cases(rollouts, judgements)
+        routes = [
+            (name, weight, case)
+            for case, own in zip(cases, chosen or map(self._opened, cases), strict=True)
+            for name, weight in own.items()
+        ]
+        anchors = [route for route in routes if self.objectives[route[0]].is_anchor]
         outcomes = [
-            self._follow(name, case, divisor=len(rollouts))
-            for name, case in routes
-            if not self.objectives[name].is_anchor
+            self._follow(*route, divisor=len(rollouts)) for route in routes if not self.objectives[route[0]].is_anchor
         ]
         outcomes += self._follow_anchors(anchors, [outcome for outcome in outcomes if isinstance(outcome, Entry)])
 
@@ -71,19 +80,22 @@ class Router:
             for rollout, judgement in zip(rollouts, judgements, strict=True)
         ]
 
-    def _opened(self, case: Case) -> list[str]:
-        if case.judgement.grade is None:  # any grade could have come, so every route is accounted for
-            return list(dict.fromkeys(name for names in self.arm.routes.values() for name in names))
-        return self.arm.routes.get(case.judgement.grade, [])
+    def _opened(self, case: Case) -> dict[str, float]:
+        grade, routes = case.judgement.grade, self.arm.routes
+        # Where any grade could have come, every route is accounted for.
+        unknown = grade is None or (case.judgement.withheld and grade is Grade.AMBIGUOUS)
+        return {name: self.arm.weights[name] for key in routes if unknown or key == grade for name in routes[key]}
 
-    def _follow_anchors(self, routes: Sequence[tuple[str, Case]], submitted: Sequence[Entry]) -> list[Entry | Drop]:
+    def _follow_anchors(
+        self, routes: Sequence[tuple[str, float, Case]], submitted: Sequence[Entry]
+    ) -> list[Entry | Drop]:
         pushed_down: dict[Tokens, set[int]] = defaultdict(set)
         for entry in submitted:
             pushed_down[entry.span.context].update(entry.span.avoid)
         outcomes = []
-        for name, case in routes:
+        for name, weight, case in routes:
             informed = replace(case, pushed_down=tuple(sorted(pushed_down[case.rollout.reply.prompt])))
-            outcomes.append(self._follow(name, informed, divisor=1, empty_spec=not submitted))
+            outcomes.append(self._follow(name, weight, informed, divisor=1, empty_spec=not submitted))
         positions: Counter[str] = Counter()
         for outcome in outcomes:
             if isinstance(outcome, Entry):
@@ -93,9 +105,9 @@ class Router:
             for outcome in outcomes
         ]
 
-    def _follow(self, name: str, case: Case, *, divisor: int, empty_spec: bool = False) -> Entry | Drop:
-        task_id, sample, weight = case.rollout.task.id, case.rollout.sample, self.arm.weights[name]
-        span = self._select(name, case, empty_spec)
+    def _follow(self, name: str, weight: float, case: Case, *, divisor: int, empty_spec: bool = False) -> Entry | Drop:
+        task_id, sample = case.rollout.task.id, case.rollout.sample
+        span = self._select(name, case, empty_spec) if weight else "zero_weight"
         if isinstance(span, str):
             return Drop(task_id=task_id, sample=sample, objective=name, weight=weight, reason=span)
         advantage = self.objectives[name].advantage(case)
@@ -111,10 +123,10 @@ class Router:
 
     def _select(self, name: str, case: Case, empty_spec: bool) -> Span | str:
         objective = self.objectives[name]
-        if self.arm.weights[name] == 0:
-            return "zero_weight"
         if case.judgement.grade is None:
             return "judge_error"
+        if case.judgement.withheld:
+            return case.judgement.withheld
         if empty_spec:
             return "empty_spec"
         supplied = [field for field in objective.requires if getattr(case.judgement, field, None)]

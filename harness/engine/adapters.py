@@ -1,5 +1,6 @@
 """One run's LoRA adapter: a flat fp32 vector, saved in PEFT's format."""
 
+import copy
 import json
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -7,10 +8,11 @@ from functools import cached_property
 from pathlib import Path
 
 import torch
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from harness.cache import atomic_write
 from harness.config import LoraConfig
 from harness.errors import UserError
 
@@ -67,10 +69,16 @@ class Adapter:
             down.uniform_(-bound, bound, generator=generator)
         self.values = values.to(device)
 
+    def copy(self) -> "Adapter":
+        twin = copy.copy(self)
+        twin.values = self.values.clone()
+        return twin
+
     def save(self, folder: Path, base_model: str, revision: str | None) -> None:
         folder.mkdir(exist_ok=True)
         tensors = {key: view.contiguous().clone() for key, view in self._peft_views(self.values.cpu()).items()}
-        save_file(tensors, folder / WEIGHTS_FILE, metadata={"format": "pt"})
+        with atomic_write(folder / WEIGHTS_FILE) as file:
+            file.write(save(tensors, metadata={"format": "pt"}))
         config = {
             "peft_type": "LORA",
             "task_type": "CAUSAL_LM",

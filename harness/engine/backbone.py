@@ -26,6 +26,9 @@ class Decoder(Protocol):
     def advance(self, kept: Sequence[int], tokens: Sequence[int]) -> None:
         """Feeds one token to each of the live rows numbered in `kept`. The others leave the batch."""
 
+    def absorb(self, other: "Decoder") -> bool:
+        """Appends the other's live rows to its own, if it can."""
+
 
 class Backbone(Protocol):
     device: torch.device

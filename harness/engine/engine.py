@@ -2,12 +2,11 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from harness.config import Config
 from harness.engine import hardware
@@ -17,12 +16,13 @@ from harness.engine.fused import FusedBackbone, why_not_fused
 from harness.engine.general import GeneralBackbone
 from harness.engine.gradients import Gradient, GradientPass, Job
 from harness.engine.loading import hub_revision, load_model, load_tokenizer
-from harness.engine.sampler import Request, generate
+from harness.engine.sampler import Generation, Request, generate
 from harness.footprint import Footprint
 from harness.records import Reply
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
+_SIZES = ("decode_rows", "cache_tokens", "batch_tokens", "logit_positions", "logit_rows")
 
 
 class Engine:
@@ -39,10 +39,10 @@ class Engine:
         self.notes: list[str] = []
         """Each fallback taken, for the run folders."""
         if not self.tokenizer.has_template:
-            self._note("the model has no chat template, so prompts are plain 'User: ... Assistant:' text")
+            self.note("the model has no chat template, so prompts are plain 'User: ... Assistant:' text")
         obstacle = why_not_fused(model.config) if config.engine.fused else "engine.fused is false"
         if obstacle:
-            self._note(f"the fused path is off: {obstacle}")
+            self.note(f"the fused path is off: {obstacle}")
         self.backbone: Backbone = GeneralBackbone(model, self.shape) if obstacle else FusedBackbone(model)
         folder = Path(config.model.name)
         self.description = {
@@ -64,13 +64,23 @@ class Engine:
         self._logit_positions = max(1, int(min(0.01 * free, 2**25 if on_cpu else 2**30) / (4 * footprint.vocabulary)))
         self._logit_rows = max(1, int(0.01 * free / (4 * footprint.vocabulary)))
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        """They follow the free memory, and change the rounding. So a checkpoint keeps them."""
+        return {name: getattr(self, f"_{name}") for name in _SIZES}
+
+    def take_sizes(self, sizes: Mapping[str, int]) -> None:
+        """Unless this machine has far less room than the one that saved them."""
+        if all(sizes[name] <= 2 * size for name, size in self.sizes.items()):
+            vars(self).update({f"_{name}": sizes[name] for name in _SIZES})
+
     def new_adapter(self, seed: int) -> Adapter:
         return Adapter(self.shape, self.device, seed)
 
     def sample(self, requests: Sequence[Request], on_progress: Callable[[int], Any] | None = None) -> list[Reply]:
         waiting: dict[object, list[Request]] = defaultdict(list)
         for request in dict.fromkeys(requests):
-            waiting[request.batch_key].append(request)
+            waiting[request.adapter is None].append(request)
         replies: dict[Request, Reply] = {}
         for queue in waiting.values():
             while queue:
@@ -81,15 +91,21 @@ class Engine:
                     on_progress(len(drawn))
         return [replies[request] for request in requests]
 
+    def start(self, requests: Sequence[Request]) -> Generation:
+        """One batch, for a caller that steps it."""
+        return Generation(self.backbone, requests, self.tokenizer.end_tokens, self._batch_tokens)
+
+    def rows_that_fit(self, longest: int) -> int:
+        return max(1, min(self._decode_rows, self._logit_rows, self._cache_tokens // longest))
+
     def gradients(self, jobs: Sequence[Job]) -> list[Gradient]:
         """One per job. No two jobs may share an adapter."""
         return self._within_memory(self._gradients, jobs)
 
     def _sample_front(self, queue: Sequence[Request]) -> list[Reply]:
         """Replies to as many of the first requests as fit in one batch."""
-        front = queue[: min(self._decode_rows, self._logit_rows)]
-        longest = max(len(request.prompt) + request.max_new_tokens for request in front)
-        front = front[: max(1, self._cache_tokens // longest)]
+        longest = max(len(request.prompt) + request.max_new_tokens for request in queue[: self.rows_that_fit(1)])
+        front = queue[: self.rows_that_fit(longest)]
         return generate(self.backbone, front, self.tokenizer.end_tokens, self._batch_tokens)
 
     def _gradients(self, jobs: Sequence[Job]) -> list[Gradient]:
@@ -100,8 +116,7 @@ class Engine:
         """Halves the batches until `work` fits. It changes no weights and seeds itself, so a retry is safe."""
         while True:
             try:
-                # cuDNN's attention would plan anew for every shape, and shapes change at each step.
-                with sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]):
+                with hardware.without_cudnn_attention():
                     return work(items)
             except torch.OutOfMemoryError:
                 if max(self._decode_rows, self._batch_tokens, self._logit_positions) == 1:
@@ -109,8 +124,8 @@ class Engine:
             self._decode_rows, self._batch_tokens, self._logit_positions = (
                 max(1, size // 2) for size in (self._decode_rows, self._batch_tokens, self._logit_positions)
             )
-            self._note(f"out of memory: now {self._decode_rows} rows per decode, {self._batch_tokens} tokens per batch")
+            self.note(f"out of memory: now {self._decode_rows} rows per decode, {self._batch_tokens} tokens per batch")
 
-    def _note(self, note: str) -> None:
+    def note(self, note: str) -> None:
         log.info(note)
         self.notes.append(note)

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from harness.engine.backbone import Row, lora_of
 from harness.engine.batching import batches
+from harness.engine.lora import LoraBatch
 from harness.engine.trie import Trie, attend, causal_bias
 
 if TYPE_CHECKING:
@@ -53,10 +54,7 @@ class FusedDecoder:
     def __init__(self, backbone: FusedBackbone, rows: Sequence[Row], prefill_tokens: int) -> None:
         self._backbone = backbone
         self._window = 256 if backbone.graphs else 32
-        self._lora = lora_of(rows, backbone.dtype)
-        if self._lora is not None:
-            for names in backbone.projection_names:
-                self._lora.join(names)  # now, or a graph would record the joining and repeat it at every token
+        self._lora = self._joined_lora(rows)
         # These three have an item per slot of the cache; `_live` names the slot of each live row.
         self._owners = [row.adapter for row in rows]
         self._lengths = [len(row.tokens) for row in rows]
@@ -91,6 +89,30 @@ class FusedDecoder:
         elif self._step is None:
             self._step = self._forward
         self.logits_NV = self._step()[: len(kept)]
+
+    def absorb(self, other: object) -> bool:
+        if not isinstance(other, FusedDecoder) or (self._lora is None) != (other._lora is None):
+            return False
+        self._close_gaps()
+        self._live += [len(self._owners) + slot for slot in other._live]
+        self._owners += other._owners
+        self._lengths += other._lengths
+        capacity = (max(self._lengths) // self._window + 1) * self._window
+        for layer, parts in enumerate(zip(self._caches_2NHLD, other._caches_2NHLD, strict=True)):
+            merged = parts[0].new_zeros(2, len(self._owners), parts[0].shape[2], capacity, parts[0].shape[4])
+            for place, part in zip(merged.split([part.shape[1] for part in parts], 1), parts, strict=True):
+                place[:, :, :, : part.shape[3]] = part[:, :, :, :capacity]
+            self._caches_2NHLD[layer] = merged
+        if self._lora is not None and set(self._lora.adapters) != set(self._owners):
+            self._lora = self._joined_lora([Row(owner, ()) for owner in self._owners])
+        self.logits_NV = torch.cat([self.logits_NV, other.logits_NV])
+        return True
+
+    def _joined_lora(self, rows: Sequence[Row]) -> LoraBatch | None:
+        if (lora := lora_of(rows, self._backbone.dtype)) is not None:
+            for names in self._backbone.projection_names:
+                lora.join(names)  # now, or a graph would record the joining and repeat it at every token
+        return lora
 
     def _forward(self) -> Tensor:
         tokens_N, positions_N, live_N = self._inputs_3N

@@ -105,6 +105,9 @@ class GeneralDecoder:
         self._mask_BT = nn.functional.pad(self._mask_BT, (0, 1), value=1)
         self._feed(torch.tensor(tokens, device=self._backbone.device)[:, None])
 
+    def absorb(self, other: object) -> bool:
+        return False  # each family's cache has its own layout
+
     def _keep(self, kept: Sequence[int]) -> None:
         index = torch.tensor(kept, device=self._backbone.device)
         self._cache.reorder_cache(index)

@@ -2,9 +2,11 @@
 
 import ctypes
 import platform
+from contextlib import AbstractContextManager
 
 import psutil
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from harness.config import ModelConfig
 from harness.errors import require
@@ -39,6 +41,11 @@ def free_bytes(device: torch.device) -> int:
 
 def peak_device_bytes(device: torch.device) -> int | None:
     return torch.cuda.max_memory_reserved() if device.type == "cuda" else None
+
+
+def without_cudnn_attention() -> AbstractContextManager[object]:
+    """It would plan anew for every shape, and shapes change at each step."""
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
 def keep_freed_memory() -> None:

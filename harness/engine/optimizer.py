@@ -1,9 +1,11 @@
 """One run's optimizer, and its commit tokens."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
+from torch import Tensor
 
 from harness.config import TrainConfig
 from harness.engine.adapters import Adapter
@@ -22,6 +24,17 @@ class Optimizer:
         self._values, self._max_norm = adapter.values, config.max_grad_norm
         self._adamw = torch.optim.AdamW([adapter.values], lr=config.lr, weight_decay=config.weight_decay, fused=True)
         self.commit = 0
+
+    def state(self) -> dict[str, Tensor]:
+        """The weights and AdamW's moments. They are views, which the next step changes."""
+        return {"values": self._values, **self._adamw.state.get(self._values, {})}
+
+    def restore(self, state: Mapping[str, Tensor], commit: int) -> None:
+        self._values.copy_(state["values"])
+        moments = {
+            name: tensor.to(self._values.device, copy=True) for name, tensor in state.items() if name != "values"
+        }
+        self._adamw.state[self._values], self.commit = moments, commit
 
     def step(self, gradient: Gradient) -> Update | None:
         """None, with weights and optimizer untouched, when the loss or the gradient is not finite."""

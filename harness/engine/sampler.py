@@ -1,10 +1,12 @@
 """Generates a batch of replies. Only the request decides how: a checkpoint's generation settings are never read."""
 
+from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from harness.engine.adapters import Adapter
 from harness.engine.backbone import Backbone, Row
@@ -22,53 +24,95 @@ class Request:
     top_p: float = 1.0
     seed: tuple[int, ...] = (0,)
 
+
+@dataclass(eq=False)
+class Draft:
+    """A reply in the making."""
+
+    request: Request
+    generator: np.random.Generator
+    tokens: list[int] = field(default_factory=list)
+    logprobs: list[float] = field(default_factory=list)
+    first_token_rank: int = 0
+    ended: bool = False
+    """By an end token."""
+    stopped: bool = False
+    """Its owner may set this between steps."""
+
     @property
-    def batch_key(self) -> tuple[bool, float, float]:
-        """Requests can share a batch when this is equal."""
-        return self.adapter is None, self.temperature, self.top_p
+    def finished(self) -> bool:
+        return self.ended or self.stopped or len(self.tokens) >= self.request.max_new_tokens
+
+    def reply(self) -> Reply:
+        return Reply(
+            prompt=self.request.prompt,
+            tokens=tuple(self.tokens),
+            truncated=not self.ended,
+            logprobs=tuple(self.logprobs),
+            first_token_rank=self.first_token_rank,
+        )
 
 
-@torch.no_grad()
+class Generation:
+    """A batch that takes turns at `draw` and `advance`. All of its rows have an adapter, or none has."""
+
+    @torch.no_grad()
+    def __init__(
+        self, backbone: Backbone, requests: Sequence[Request], end_tokens: Collection[int], prefill_tokens: int
+    ) -> None:
+        self._decoder = backbone.decoder([Row(request.adapter, request.prompt) for request in requests], prefill_tokens)
+        self._end_tokens = end_tokens
+        self.live = [Draft(request, np.random.default_rng(request.seed)) for request in requests]
+
+    @torch.no_grad()
+    def draw(self) -> None:
+        """Adds a token to each live draft."""
+        alike: dict[tuple[float, float], list[int]] = defaultdict(list)
+        for row, draft in enumerate(self.live):
+            alike[draft.request.temperature, draft.request.top_p].append(row)
+        for (temperature, top_p), rows in alike.items():
+            logits_NV = self._decoder.logits_NV if len(alike) == 1 else self._decoder.logits_NV[rows]
+            for block in row_blocks(logits_NV):
+                self._draw_block(logits_NV[block], [self.live[row] for row in rows[block]], temperature, top_p)
+
+    def _draw_block(self, logits_NV: Tensor, drafts: Sequence[Draft], temperature: float, top_p: float) -> None:
+        logprobs_NV = logits_NV.log_softmax(1, dtype=torch.float32)
+        if temperature == 0:
+            chosen_N = logprobs_NV.max(1).indices
+        else:
+            generators = [draft.generator for draft in drafts]
+            chosen_N = sample_nucleus((logprobs_NV / temperature).softmax(1), top_p, generators)
+        chosen_N1 = logprobs_NV.gather(1, chosen_N[:, None])
+        if not all(draft.tokens for draft in drafts):
+            for draft, rank in zip(drafts, (logprobs_NV > chosen_N1).count_nonzero(1).tolist(), strict=True):
+                draft.first_token_rank = draft.first_token_rank if draft.tokens else rank
+        for draft, token, logprob in zip(drafts, chosen_N.tolist(), chosen_N1[:, 0].tolist(), strict=True):
+            draft.tokens.append(token)
+            draft.logprobs.append(logprob)
+            draft.ended = token in self._end_tokens
+
+    @torch.no_grad()
+    def advance(self) -> None:
+        """Finished drafts leave, and the model reads the others' newest tokens."""
+        kept = [row for row, draft in enumerate(self.live) if not draft.finished]
+        self.live = [self.live[row] for row in kept]
+        if kept:
+            self._decoder.advance(kept, [draft.tokens[-1] for draft in self.live])
+
+    @torch.no_grad()
+    def absorb(self, other: "Generation") -> bool:
+        """Takes over the other's rows, where the decoder can. Both must be about to draw."""
+        if absorbed := self._decoder.absorb(other._decoder):
+            self.live = [*self.live, *other.live]
+        return absorbed
+
+
 def generate(
     backbone: Backbone, requests: Sequence[Request], end_tokens: Collection[int], prefill_tokens: int
 ) -> list[Reply]:
-    temperature, top_p = requests[0].temperature, requests[0].top_p
-    decoder = backbone.decoder([Row(request.adapter, request.prompt) for request in requests], prefill_tokens)
-    generators = [np.random.default_rng(request.seed) for request in requests]
-    tokens: list[list[int]] = [[] for _ in requests]
-    logprobs: list[list[float]] = [[] for _ in requests]
-    first_ranks: list[int] = []
-    live = list(range(len(requests)))
-    while True:
-        chosen, chosen_logprobs, kept = [], [], []
-        for block in row_blocks(decoder.logits_NV):
-            logprobs_NV = decoder.logits_NV[block].log_softmax(1, dtype=torch.float32)
-            if temperature == 0:
-                chosen_N = logprobs_NV.max(1).indices
-            else:
-                own_generators = [generators[row] for row in live[block]]
-                chosen_N = sample_nucleus((logprobs_NV / temperature).softmax(1), top_p, own_generators)
-            chosen_N1 = logprobs_NV.gather(1, chosen_N[:, None])
-            if not tokens[0]:
-                first_ranks += (logprobs_NV > chosen_N1).count_nonzero(1).tolist()
-            chosen += chosen_N.tolist()
-            chosen_logprobs += chosen_N1[:, 0].tolist()
-        for index, (row, token, logprob) in enumerate(zip(live, chosen, chosen_logprobs, strict=True)):
-            tokens[row].append(token)
-            logprobs[row].append(logprob)
-            if token not in end_tokens and len(tokens[row]) < requests[row].max_new_tokens:
-                kept.append(index)
-        if not kept:
-            break
-        live = [live[index] for index in kept]
-        decoder.advance(kept, [chosen[index] for index in kept])
-    return [
-        Reply(
-            prompt=request.prompt,
-            tokens=tuple(tokens[row]),
-            truncated=tokens[row][-1] not in end_tokens,
-            logprobs=tuple(logprobs[row]),
-            first_token_rank=first_ranks[row],
-        )
-        for row, request in enumerate(requests)
-    ]
+    generation = Generation(backbone, requests, end_tokens, prefill_tokens)
+    drafts = generation.live
+    while generation.live:
+        generation.draw()
+        generation.advance()
+    return [draft.reply() for draft in drafts]

@@ -1,0 +1,4 @@
+# TTRL's vote: only the first rollout of the winning group trains.
+defaults: [vote, _self_]
+
+representative_only: true

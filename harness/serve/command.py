@@ -1,0 +1,129 @@
+"""`harness serve`: checks the settings, opens the run folder, and serves until it is told to stop."""
+
+import dataclasses
+import hashlib
+import logging
+import os
+import signal
+import socket
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from harness import checkpoints
+from harness.errors import UserError
+from harness.eval_command import adapter_folder, with_adapter_settings
+from harness.judging import check_ready
+from harness.liveness import refuse_dead_arms
+from harness.placement import identity, refuse_changes
+from harness.serve.guard import is_loopback
+from harness.setup import Setup
+from harness.tracking.folder import RunFolder, check_writable, locked, now
+
+if TYPE_CHECKING:
+    from harness.serve.service import Service
+
+log = logging.getLogger(__name__)
+
+_SHORTEST_KEY = 16
+
+
+def with_serving_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """An adapter brings its model, and nothing of the task that it was trained on."""
+    own = with_adapter_settings(settings)
+    return settings | {"model": own["model"], "lora": own["lora"]}
+
+
+def serve(setups: Sequence[Setup]) -> list[None]:
+    if len(setups) != 1:
+        raise UserError("harness serve runs one server, so it takes no sweep")
+    with serving(setups[0]) as (service, _):
+        for number in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(number, lambda *_: setattr(service, "stopping", True))
+        service.run()
+    return [None]
+
+
+@contextmanager
+def serving(setup: Setup) -> Iterator[tuple["Service", str]]:
+    """Yields the service and its address. Requests are answered while the caller is in `service.run()`."""
+    config = setup.config.serve
+    assert config
+    key = os.environ.get(config.api_key_env, "").strip()
+    if not is_loopback(config.host) and len(key) < _SHORTEST_KEY:
+        raise UserError(
+            f"serve.host: others can reach {config.host}, so it takes an API key of at least {_SHORTEST_KEY} "
+            f"characters in {config.api_key_env}"
+        )
+    if config.ttrl.enabled:
+        refuse_dead_arms([setup])
+        check_ready(setup)
+    path = Path(setup.config.out, "served")
+    check_writable(path)
+    try:
+        family = socket.AF_INET6 if ":" in config.host else socket.AF_INET
+        listener = socket.create_server((config.host, config.port), family=family, backlog=2048)
+    except OSError as error:
+        raise UserError(f"serve.port: cannot listen on {config.host}:{config.port}: {error.strerror}") from error
+    host = f"[{config.host}]" if ":" in config.host else config.host
+    address = f"http://{host}:{listener.getsockname()[1]}/v1"
+    with listener, _service(setup, path) as service, _http(service, key, listener):
+        log.info("Serving %s, with its run in %s", address, path)
+        yield service, address
+
+
+@contextmanager
+def _service(setup: Setup, path: Path) -> Iterator["Service"]:
+    from harness.engine.adapters import WEIGHTS_FILE
+    from harness.engine.engine import Engine
+    from harness.evaluation import check_fits
+    from harness.packs import begin, closing_folders, describe
+    from harness.serve.gate import GateSet
+    from harness.serve.service import Service
+    from harness.serve.store import Store
+    from harness.serve.trainer import ServedRun, Trainer
+    from harness.tracking.mirror import SweepMirror
+
+    config, start, checksum = setup.config, None, hashlib.sha256()
+    assert config.serve
+    gate = GateSet(config) if config.serve.gated else None
+    engine = Engine(config)
+    if gate:
+        check_fits(engine, gate.tasks, gate.max_new_tokens)
+    if config.adapter is not None:
+        start = engine.new_adapter(seed=0)
+        start.load(adapter_folder(config.adapter))
+        checksum.update((adapter_folder(config.adapter) / WEIGHTS_FILE).read_bytes())
+    with ExitStack() as stack:
+        stack.enter_context(locked(path))
+        folder = RunFolder(path)
+        if folder.description:
+            refuse_changes(folder, identity(folder.description["config"]), identity(dataclasses.asdict(config)))
+        description = describe(folder, setup, engine, checksum.hexdigest()) | {"position": 0, "served": True}
+        opened, point = stack.enter_context(closing_folders(engine)), next(iter(checkpoints.usable(folder)), None)
+        begin(folder, description, point)
+        opened[folder] = SweepMirror(path.parent).open(folder, config.wandb)
+        run = ServedRun(setup.with_every_objective(), engine, folder, opened[folder], point)
+        store = stack.enter_context(closing(Store(path / "queue.sqlite", config.serve.ttrl.max_uses)))
+        yield Service(engine, Trainer(engine, run, store, config.serve, gate, start), store, config.serve, gate)
+        run.mirror.catch_up()
+        folder.describe(status="finished", finished=now(), steps=run.step, halted=False)
+
+
+@contextmanager
+def _http(service: "Service", key: str, listener: socket.socket) -> Iterator[None]:
+    import uvicorn
+
+    from harness.serve.api import create_app
+
+    options: dict[str, Any] = {"log_level": "warning", "lifespan": "off", "ws": "none", "timeout_graceful_shutdown": 5}
+    server = uvicorn.Server(uvicorn.Config(create_app(service, key), timeout_keep_alive=75, **options))
+    thread = threading.Thread(target=server.run, args=[[listener]])
+    thread.start()
+    try:
+        yield
+    finally:
+        server.should_exit = True
+        thread.join()

@@ -1,0 +1,65 @@
+"""The retention gate's tasks, and an adapter's score on them."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from harness.config import Config
+from harness.engine.adapters import Adapter
+from harness.engine.engine import Engine
+from harness.engine.sampler import Request
+from harness.errors import UserError
+from harness.evaluation import eval_row
+from harness.records import Response
+from harness.serve import background
+from harness.serve.settings import SMALLEST_GATE
+from harness.serve.store import prompt_key
+from harness.tasks import TaskSource
+from harness.tasks.logic import LogicTasks
+from harness.tasks.user_file import FileTasks
+
+_LOGIC_TOKENS = 48
+
+
+class GateSet:
+    def __init__(self, config: Config) -> None:
+        assert config.serve
+        gate = config.serve.gate
+        self._source: TaskSource
+        if gate.path is None:
+            self._source = LogicTasks()
+            self.tasks = list(self._source.tasks("validation")[: gate.tasks])
+        else:
+            self._source = FileTasks(path=gate.path, verifier=gate.verifier, sandbox=config.task.get("sandbox", True))
+            self.tasks = sorted(self._source.all_tasks(), key=lambda task: task.id)
+        self.prompts = {prompt_key(task.messages or (("user", task.prompt),)) for task in self.tasks}
+        if not self._source.has_truth:
+            raise UserError(f"serve.gate.path: {gate.path} has no answers to score by")
+        if len(self.prompts) < SMALLEST_GATE:
+            raise UserError(
+                f"serve.gate.path: {len(self.prompts)} distinct prompts cannot tell a drop of a few points from "
+                f"chance. It takes at least {SMALLEST_GATE}"
+            )
+        self._source.check_ready()
+        self.max_new_tokens = gate.max_new_tokens or (config.sampling.max_new_tokens if gate.path else _LOGIC_TOKENS)
+        self.checksum = hashlib.sha256(repr((self.tasks, gate.verifier, self.max_new_tokens)).encode()).hexdigest()
+
+    def score(self, engine: Engine, adapter: Adapter | None) -> background.Work[list[dict[str, Any]]]:
+        """Rows of evals.jsonl, less the step."""
+        tokenizer = engine.tokenizer
+        prompts = (tokenizer.encode_prompt(task.conversation) for task in self.tasks)
+        requests = [Request(adapter=adapter, prompt=each, max_new_tokens=self.max_new_tokens) for each in prompts]
+        replies = yield from background.sample(engine, requests)
+        responses = [
+            Response(task, tokenizer.decode(reply.tokens), reply.truncated, tokenizer.starts_in_thought)
+            for task, reply in zip(self.tasks, replies, strict=True)
+        ]
+        verdicts = yield from background.in_thread(partial(self._source.verify, responses))
+        return [eval_row("gate", *each) for each in zip(responses, replies, verdicts, strict=True)]
+
+
+def compare(candidate: Sequence[bool], baseline: Sequence[bool]) -> dict[str, int]:
+    """Paired by task."""
+    pairs = list(zip(candidate, baseline, strict=True))
+    return {"gained": pairs.count((True, False)), "lost": pairs.count((False, True))}

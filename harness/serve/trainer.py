@@ -1,0 +1,196 @@
+"""Works through the training queue, and decides the fate of each commit.
+
+A checkpoint is written at each decision, before anyone is told of it, and holds accepted weights alone. A restart
+goes back to it and trains the queue's later items again, so each one is in the weights exactly once.
+"""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field
+from statistics import fmean
+from time import monotonic
+from typing import Any, Literal, NamedTuple
+
+from harness import checkpoints
+from harness.engine.adapters import Adapter
+from harness.engine.engine import Engine
+from harness.engine.gradients import Job
+from harness.judging import truth_of
+from harness.loop import learn
+from harness.objectives import Sft
+from harness.records import Entry, Grade, Span, Spec
+from harness.run import Run
+from harness.serve.background import Work
+from harness.serve.gate import GateSet, compare
+from harness.serve.items import Item
+from harness.serve.settings import ServeConfig
+from harness.serve.store import Store
+from harness.tracking.rows import StepRecord
+
+log = logging.getLogger(__name__)
+
+Fate = Literal["pending", "accepted", "rolled_back"]
+_LONGEST_UNGATED_WAIT_SECONDS = 2.0
+
+
+class ServedRun(Run):
+    @contextmanager
+    def failing_alone(self) -> Iterator[None]:
+        """One bad spec must not end the server, and then again at each restart."""
+        try:
+            yield
+        except Exception as error:
+            self.warn(f"step {self.step + 1} was not trained: {type(error).__name__}: {error}")
+
+
+class Served(NamedTuple):
+    adapter: Adapter | None
+    """A copy that never changes, so that a reply comes from one commit."""
+    commit: int
+
+
+@dataclass
+class Decisions:
+    """The part of a checkpoint that is not tensors."""
+
+    decided: int = 0
+    """Every commit up to this one has its fate."""
+    served: int = 0
+    rolled_back: list[list[int]] = field(default_factory=list)
+    """Ranges of commits, with both ends."""
+    checks: int = 0
+    rollbacks_in_a_row: int = 0
+    gate_checksum: str = ""
+    starting: list[bool] = field(default_factory=list)
+    accepted: list[bool] = field(default_factory=list)
+
+
+class Trainer:
+    def __init__(
+        self, engine: Engine, run: Run, store: Store, config: ServeConfig, gate: GateSet | None, start: Adapter | None
+    ) -> None:
+        self._engine, self.run, self._store, self._config, self._gate = engine, run, store, config, gate
+        self._start = start
+        if start is not None and run.resumed_from is None:
+            run.adapter.values.copy_(start.values)
+        self.decisions = Decisions(**run.resumed_from.state) if run.resumed_from else Decisions()
+        self.served = Served(run.adapter.copy() if self.decisions.served else start, self.decisions.served)
+        self._accepted_state = self._copy_state()
+        self._applied = self.decisions.decided
+        self._pending: list[int] = []
+        self._untrained: list[int] = []
+        self._decided_at = monotonic()
+        self.wanted = 0
+        """The highest commit that someone is waiting for."""
+
+    @property
+    def queued(self) -> int:
+        return self._store.last_step - self.run.step
+
+    def submit(self, item: Item, *, name: str | None = None, uses: str | None = None) -> int | None:
+        trains, limit = bool(item.routed(self.run.router).spec.entries), self.run.step + self._config.max_queue
+        return self._store.push(item.to_json(), trains=trains, up_to_step=limit, name=name, uses=uses)
+
+    def fate(self, commit: int) -> Fate:
+        decisions = self.decisions
+        if commit > decisions.decided:
+            return "pending"
+        return "rolled_back" if any(first <= commit <= last for first, last in decisions.rolled_back) else "accepted"
+
+    def next_work(self, *, more_may_come: bool) -> Work[None] | None:
+        undecided = self._applied > self.decisions.decided
+        if self._gate is None:
+            due = not self.queued or monotonic() - self._decided_at > _LONGEST_UNGATED_WAIT_SECONDS
+        else:
+            awaited = self.wanted > self.decisions.decided
+            due = len(self._pending) >= self._config.gate.every or (not self.queued and (awaited or not more_may_come))
+        if undecided and due:
+            return self._decide()
+        return self._apply() if self.queued else None
+
+    def _apply(self) -> Work[None]:
+        run = self.run
+        commit, saved = self._store.item(run.step + 1)
+        item = Item.from_json(saved)
+        if item.routes is not None and item.routed(run.router).spec.baseline:
+            item = self._with_policy_logprobs(item)
+        record = StepRecord(
+            step=run.step + 1,
+            rollouts=item.rollouts,
+            truth=truth_of(run.setup, [rollout.response for rollout in item.rollouts]),
+            judgements=item.judgements,
+            routed=item.routed(run.router),
+            origin={"source": item.source},
+        )
+        if commit is not None:
+            run.optimizer.commit = commit - 1  # tokens go on rising after a rollback
+        learn(self._engine, {run: record}, {})
+        if commit is not None:
+            self._applied = commit
+            (self._untrained if record.commit is None else self._pending).append(commit)
+        run.mirror.catch_up()
+        yield
+
+    def _with_policy_logprobs(self, item: Item) -> Item:
+        """KTO's baseline reads them, and a reply that a user wrote has none from the sampler."""
+        spans = [Span(rollout.reply.prompt, rollout.reply.tokens) for rollout in item.rollouts]
+        entries = (Entry(task_id="", sample=0, objective="", weight=0, divisor=1, span=s, advantage=0) for s in spans)
+        [scored] = self._engine.gradients([Job(self.run.adapter, Spec(entries=tuple(entries)), {"": Sft()})])
+        return item.with_logprobs([scored.logprobs[span] for span in spans])
+
+    def _decide(self) -> Work[None]:
+        run, after = self.run, Decisions(**asdict(self.decisions))
+        accept = bool(self._pending) and (self._gate is None or (yield from self._passes(self._gate, after)))
+        if accept:
+            after.served, self._accepted_state = self._pending[-1], self._copy_state()
+            after.rolled_back += [[commit, commit] for commit in self._untrained]
+        else:
+            run.optimizer.restore(self._accepted_state, self._applied)
+            after.rolled_back.append([after.decided + 1, self._applied])
+        after.decided, tensors = self._applied, run.optimizer.state()
+        checkpoints.write(run.folder, tensors, step=run.step, commit=self._applied, mates=[], state=asdict(after))
+        checkpoints.keep_only(run.folder, run.step)
+        if accept:
+            self.served = Served(run.adapter.copy(), after.served)
+        self.decisions, self._pending, self._untrained, self._decided_at = after, [], [], monotonic()
+        run.save_adapter()
+        run.mirror.catch_up()
+
+    def _passes(self, gate: GateSet, after: Decisions) -> Work[bool]:
+        if after.gate_checksum != gate.checksum:
+            after.starting = after.accepted = yield from self._score(gate, self._start, step=0)
+            if after.served:
+                after.accepted = yield from self._score(gate, self.served.adapter, step=None)
+            after.gate_checksum = gate.checksum
+        candidate = yield from self._score(gate, self.run.adapter, step=self.run.step)
+        # Against the start too, or a series of small losses would each pass.
+        against = {"accepted": compare(candidate, after.accepted), "starting": compare(candidate, after.starting)}
+        worst = max(each["lost"] - each["gained"] for each in against.values())
+        passed = worst <= self._config.gate.max_drop * len(candidate) + 1e-9
+        row: dict[str, Any] = {
+            "step": self.run.step,
+            "first_commit": self._pending[0],
+            "last_commit": self._pending[-1],
+            "fate": "accepted" if passed else "rolled_back",
+            "tasks": len(candidate),
+            "accuracy": fmean(candidate),
+            "accepted_accuracy": fmean(after.accepted),
+            "starting_accuracy": fmean(after.starting),
+            "against": against,
+        }
+        self.run.folder.append("gate", [row])
+        log.info("Gate: commits %(first_commit)d to %(last_commit)d %(fate)s, at %(accuracy).3f", row)
+        after.checks += 1
+        after.rollbacks_in_a_row = 0 if passed else after.rollbacks_in_a_row + 1
+        after.accepted = candidate if passed else after.accepted
+        return passed
+
+    def _score(self, gate: GateSet, adapter: Adapter | None, step: int | None) -> Work[list[bool]]:
+        rows = yield from gate.score(self._engine, adapter)
+        if step is not None:
+            self.run.folder.append("evals", ({"step": step, **row} for row in rows))
+        return [row["grade"] is Grade.CORRECT for row in rows]
+
+    def _copy_state(self) -> dict[str, Any]:
+        return {name: tensor.clone() for name, tensor in self.run.optimizer.state().items()}
