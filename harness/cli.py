@@ -2,12 +2,12 @@
 
 import argparse
 import logging
+import signal
 import sys
 from collections.abc import Sequence
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
-from harness.errors import UserError
+from harness.errors import RunsFailed, UserError
 
 _EXAMPLES = """\
 examples:
@@ -16,6 +16,7 @@ examples:
   harness plan -m experiment=mixture
   harness report runs/x
   harness eval adapter=runs/x/buggy-seed0 task.difficulty=2
+  harness grade task=humaneval samples=replies.jsonl out=grades.jsonl
 
 `harness run --help` lists every config group and key."""
 
@@ -33,10 +34,7 @@ def _plan(arguments: Sequence[str]) -> None:
     from harness.hydra_app import Command, run_command
     from harness.plan import print_plan
 
-    # Hydra's sweeper always writes a file, and its parser wants all overrides side by side.
-    at = next((index for index, item in enumerate(arguments) if "=" in item and item[0] != "-"), len(arguments))
-    with TemporaryDirectory() as scratch:
-        run_command("plan", Command(print_plan), [*arguments[:at], f"hydra.sweep.dir='{scratch}'", *arguments[at:]])
+    run_command("plan", Command(print_plan), arguments)
 
 
 def _eval(arguments: Sequence[str]) -> None:
@@ -47,22 +45,80 @@ def _eval(arguments: Sequence[str]) -> None:
     run_command("eval", Command(evaluate_all, with_adapter_settings), arguments)
 
 
+def _grade(arguments: Sequence[str]) -> None:
+    """grade replies that were made anywhere"""
+    from harness.grade_command import grade_all
+    from harness.hydra_app import Command, run_command
+
+    run_command("grade", Command(grade_all), arguments)
+
+
 def _report(arguments: Sequence[str]) -> None:
-    """rebuild a sweep's tables from its run folders"""
+    """rebuild the page, tables and figures from run folders"""
     parser = argparse.ArgumentParser(prog="harness report", description=_report.__doc__)
-    parser.add_argument("folder", type=Path, help="the sweep's `out`; the tables go to its report/")
-    folder = parser.parse_args(arguments).folder
+    parser.add_argument("folders", type=Path, nargs="+", help="a sweep's `out`, or several")
+    parser.add_argument("--out", type=Path, help="where the report goes (default: report/ in the first folder)")
+    options = parser.parse_args(arguments)
     from harness.analysis.report import write_report
 
-    print(write_report(folder))
+    out = options.out or options.folders[0] / "report"
+    print(write_report(*options.folders, out=out))
+    logging.getLogger("harness").info("The report is %s", out / "index.html")
 
 
-_COMMANDS = {"run": _run, "plan": _plan, "eval": _eval, "report": _report}
+def _wandb_parser(name: str, description: str | None) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog=f"harness {name}", description=description)
+    parser.add_argument("folder", type=Path, help="a sweep's `out`")
+    parser.add_argument("--project", help="default: the sweep's own, else W&B's setting, else rlvr-harness")
+    parser.add_argument("--entity", help="default: the sweep's own, else W&B's setting")
+    return parser
+
+
+def _sync(arguments: Sequence[str]) -> None:
+    """rebuild a sweep's W&B runs from its run folders"""
+    parser = _wandb_parser("sync", _sync.__doc__)
+    parser.add_argument("--offline", action="store_true", help="write offline runs, for `wandb sync` later")
+    options = parser.parse_args(arguments)
+    from harness.tracking.sync import sync
+
+    sync(**vars(options))
+
+
+def _dashboard(arguments: Sequence[str]) -> None:
+    """create a W&B workspace for a sweep"""
+    parser = _wandb_parser("dashboard", _dashboard.__doc__)
+    parser.add_argument("--dry-run", action="store_true", help="list the panels, and contact no server")
+    options = parser.parse_args(arguments)
+    from harness.tracking.dashboard import create_dashboard
+
+    create_dashboard(**vars(options))
+
+
+def _serve(arguments: Sequence[str]) -> None:
+    """serve a model for chat and training, with TTRL while idle"""
+    from harness.hydra_app import Command, run_command
+    from harness.serve.command import serve, with_serving_settings
+
+    run_command("serve", Command(serve, with_serving_settings), arguments, config_name="serve")
+
+
+_COMMANDS = {
+    command.__name__.removeprefix("_"): command
+    for command in (_run, _plan, _eval, _grade, _report, _dashboard, _sync, _serve)
+}
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which closes the run folders as Ctrl-C does."""
+
+
+def _terminate(*_: object) -> None:
+    raise Terminated
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
-    listing = "\n".join(f"  {name:<8}{command.__doc__}" for name, command in _COMMANDS.items())
+    listing = "\n".join(f"  {name:<11}{command.__doc__}" for name, command in _COMMANDS.items())
     parser = argparse.ArgumentParser(
         prog="harness",
         usage="harness COMMAND [ARGUMENTS]",
@@ -76,14 +132,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     log, handler = logging.getLogger("harness"), logging.StreamHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
+    on_termination = signal.signal(signal.SIGTERM, _terminate)
     try:
         command(arguments[1:])
-    except UserError as error:
+    except (UserError, RunsFailed) as error:
         print(f"harness: {' '.join(str(error).split())}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
+        return 2 if isinstance(error, UserError) else 1
+    except KeyboardInterrupt as interrupt:
         print("harness: interrupted", file=sys.stderr)
-        return 130
+        return 128 + (signal.SIGTERM if isinstance(interrupt, Terminated) else signal.SIGINT)
     finally:
+        signal.signal(signal.SIGTERM, on_termination)
         log.removeHandler(handler)
     return 0

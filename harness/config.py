@@ -6,20 +6,9 @@ from typing import Any
 
 from omegaconf import MISSING
 
-from harness.errors import require
+from harness.errors import at_least, positive, require
 from harness.records import Grade
-
-
-def _at_least(lowest: int, section: object, prefix: str, *names: str) -> None:
-    for name in names:
-        value = getattr(section, name)
-        require(value is None or lowest <= value < math.inf, f"{prefix}.{name}", f"at least {lowest}", value)
-
-
-def _positive(section: object, prefix: str, *names: str) -> None:
-    for name in names:
-        value = getattr(section, name)
-        require(0 < value < math.inf, f"{prefix}.{name}", "a positive number", value)
+from harness.serve.settings import ServeConfig
 
 
 def _one_of(key: str, value: str, *options: str) -> None:
@@ -37,6 +26,8 @@ class ArmConfig:
     """False withholds the tokenizer from routing, as the original's faulty runner did."""
     declared_drops: list[str] = field(default_factory=list)
     """Requested objectives that are known never to fire. Any other such objective is refused."""
+    stop_on_collapse: bool = False
+    """Stop once one answer wins `train.collapse_share` of the votes on the last `train.collapse_window` prompts."""
 
     def __post_init__(self) -> None:
         for objective, weight in self.weights.items():
@@ -73,7 +64,7 @@ class LoraConfig:
     alpha: float = 16.0
 
     def __post_init__(self) -> None:
-        _positive(self, "lora", "rank", "alpha")
+        positive(self, "lora", "rank", "alpha")
 
 
 @dataclass(kw_only=True)
@@ -86,8 +77,8 @@ class SamplingConfig:
     max_new_tokens: int = 512
 
     def __post_init__(self) -> None:
-        _at_least(1, self, "sampling", "k", "max_new_tokens")
-        _at_least(0, self, "sampling", "temperature")
+        at_least(1, self, "sampling", "k", "max_new_tokens")
+        at_least(0, self, "sampling", "temperature")
         require(0 < self.top_p <= 1, "sampling.top_p", "above 0 and at most 1", self.top_p)
 
 
@@ -104,11 +95,21 @@ class TrainConfig:
     """Stop once the correct rate over the last `halt_window` steps reaches `halt_rate`."""
     halt_window: int = 20
     halt_rate: float = 0.95
+    judge_patience: int = 3
+    """The run fails after this many steps in a row at which the judge gave nothing but errors."""
+    collapse_window: int = 24
+    collapse_share: float = 0.75
+    gradient_shares_every: int = 30
+    """Steps between measurements of each objective's share of the gradient. 0 is never."""
+    checkpoint_every: int | None = None
+    """In steps. null is as often as 1% of the time allows."""
 
     def __post_init__(self) -> None:
-        _at_least(1, self, "train", "steps", "prompts_per_step", "max_sequence_tokens", "halt_window")
-        _at_least(0, self, "train", "weight_decay")
-        _positive(self, "train", "lr", "max_grad_norm")
+        at_least(1, self, "train", "steps", "prompts_per_step", "max_sequence_tokens", "halt_window", "judge_patience")
+        at_least(1, self, "train", "collapse_window", "checkpoint_every")
+        require(0 < self.collapse_share <= 1, "train.collapse_share", "above 0 and at most 1", self.collapse_share)
+        at_least(0, self, "train", "weight_decay", "gradient_shares_every")
+        positive(self, "train", "lr", "max_grad_norm")
         require(0 < self.halt_rate <= 1, "train.halt_rate", "above 0 and at most 1", self.halt_rate)
 
 
@@ -120,12 +121,17 @@ class EvalConfig:
     """Steps between points of the validation curve. 0 keeps only its two ends."""
     validation_limit: int = 100
     """Most tasks per point of that curve."""
+    heldout_limit: int | None = None
+    """0 leaves the held-out split unseen, for a search."""
     split: str = "heldout"
-    """The split that `harness eval` scores."""
+    """The split that `harness eval` scores, or `all`."""
+    samples: int = 1
+    """Replies per task in `harness eval`. One is greedy; more follow `sampling`, for pass@k."""
 
     def __post_init__(self) -> None:
-        _at_least(0, self, "eval", "limit", "every", "validation_limit")
-        _one_of("eval.split", self.split, "train", "validation", "heldout")
+        at_least(0, self, "eval", "limit", "every", "validation_limit", "heldout_limit")
+        _one_of("eval.split", self.split, "train", "validation", "heldout", "all")
+        at_least(1, self, "eval", "samples")
 
 
 @dataclass(kw_only=True)
@@ -139,7 +145,7 @@ class EngineConfig:
     micro_batch_tokens: int | None = None
 
     def __post_init__(self) -> None:
-        _at_least(1, self, "engine", "pack_size", "decode_rows", "micro_batch_tokens")
+        at_least(1, self, "engine", "pack_size", "decode_rows", "micro_batch_tokens")
 
 
 @dataclass(kw_only=True)
@@ -149,6 +155,8 @@ class WandbConfig:
     project: str | None = None
     entity: str | None = None
     mode: str | None = None
+    served_text: bool = False
+    """Lets `harness serve` send its users' prompts and replies too."""
 
     def __post_init__(self) -> None:
         if self.mode is not None:
@@ -161,7 +169,9 @@ class Config:
     seed: int = 0
     """Decides the prompt order, the adapter's initial values and the sampling."""
     adapter: str | None = None
-    """For `harness eval`: a run folder, or its adapter folder."""
+    """For `harness eval` and `harness serve`: a run folder, or its adapter folder."""
+    samples: str | None = None
+    """For `harness grade`: the file of replies."""
     arm: ArmConfig = field(default_factory=ArmConfig)
     model: ModelConfig = field(default_factory=ModelConfig)
     lora: LoraConfig = field(default_factory=LoraConfig)
@@ -170,6 +180,7 @@ class Config:
     eval: EvalConfig = field(default_factory=EvalConfig)
     engine: EngineConfig = field(default_factory=EngineConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
+    serve: ServeConfig | None = None
     # Each of these names its class in `_target_`, whose fields type the rest.
     task: Any = MISSING
     judge: Any = MISSING

@@ -3,36 +3,83 @@
 import os
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.resources import files
+from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import hydra
 from hydra.core.config_store import ConfigStore
+from hydra.core.hydra_config import HydraConfig
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
+from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from harness.config import Config
-from harness.errors import UserError
+from harness.errors import RunsFailed, UserError
+from harness.serve.settings import ServeConfig
 from harness.setup import Setup, explain, settings_of
+
+_SUBMITIT = {"_target_": "hydra_plugins.harness_pack.SubmititPackLauncher", "runs_per_pack": 8}
+_DISTRIBUTED_LAUNCHERS = {
+    "pack_ray": {
+        "_target_": "hydra_plugins.harness_pack.RayPackLauncher",
+        "address": None,
+        "runs_per_pack": 8,
+        "gpus_per_pack": None,
+        "cpus_per_pack": None,
+        "retries": 3,
+    },
+    "pack_slurm": {
+        **_SUBMITIT,
+        "cluster": "slurm",
+        "max_requeues": 20,
+        "parameters": {"timeout_min": 720, "gpus_per_node": 1, "cpus_per_task": 8, "slurm_partition": None},
+    },
+    "pack_submitit_local": {**_SUBMITIT, "cluster": "local", "max_requeues": 20, "parameters": {"timeout_min": 720}},
+}
 
 
 @dataclass
 class Command:
     """Hydra's task function. The pack launcher calls its two halves, to hand over all jobs at once."""
 
-    execute: Callable[[Sequence[Setup]], Sequence[Any]]
+    execute: Callable[..., Sequence[Any]]
+    """Takes the setups. `harness run`'s also takes a `dispatch`, which sends packs elsewhere."""
     adjust: Callable[[dict[str, Any]], dict[str, Any]] = dict
+    name: str = ""
+    arguments: Sequence[str] = ()
+    import_paths: Sequence[str] = ()
 
     def prepare(self, composed: DictConfig) -> Setup:
-        return Setup.of(self.adjust(settings_of(composed)))
+        sys.path += [path for path in self.import_paths if path not in sys.path]
+        return replace(Setup.of(self.adjust(settings_of(composed))), swept=self._swept())
+
+    def _swept(self) -> tuple[str, ...] | None:
+        hydra_config = HydraConfig.get()
+        launcher, sweeper = hydra_config.launcher, hydra_config.sweeper
+        ours = all(part._target_.startswith("hydra_plugins.harness_pack.") for part in (launcher, sweeper))
+        if hydra_config.mode != RunMode.MULTIRUN or (ours and sweeper.max_batch_size is None):
+            return None
+        given = [f"{key}={value}" for key, value in (sweeper.get("params") or {}).items()]
+        given += [item for item in self.arguments if "=" in item and not item.startswith("-")]
+        parser = OverridesParser.create()
+        keys = {each.key_or_group for each in parser.parse_overrides(given) if each.is_sweep_override()}
+        own = {each.key_or_group: each for each in parser.parse_overrides(list(hydra_config.overrides.task))}
+        return tuple(f"{key}={own[key].get_value_string()}" for key in sorted(keys & set(own) - {"arm", "seed"}))
 
     def __call__(self, composed: DictConfig) -> Any:
         try:
             return self.execute([self.prepare(composed)])[0]
         except (UserError, OmegaConfBaseException) as error:
-            raise _Mistake(explain(error)) from error
+            raise _Mistake(UserError(explain(error))) from error
+        except RunsFailed as error:
+            if HydraConfig.get().mode == RunMode.MULTIRUN:
+                raise  # Hydra lets the other jobs finish first
+            raise _Mistake(error) from error
 
 
 class _Mistake(BaseException):
@@ -42,7 +89,10 @@ class _Mistake(BaseException):
 def register_configs() -> None:
     store = ConfigStore.instance()
     store.store(name="schema", node=Config)
+    store.store(name="serve_schema", node=ServeConfig)
     store.store(group="hydra/launcher", name="pack", node={"_target_": "hydra_plugins.harness_pack.PackLauncher"})
+    for name, launcher in _DISTRIBUTED_LAUNCHERS.items():
+        store.store(group="hydra/launcher", name=name, node=launcher)
     sweeper = {"_target_": "hydra_plugins.harness_pack.GridSweeper", "max_batch_size": None, "params": None}
     store.store(group="hydra/sweeper", name="grid", node=sweeper)
     # Hydra would name the group after the folder, `experiments`.
@@ -52,15 +102,20 @@ def register_configs() -> None:
             store.store(group="experiment", name=file.name, node=node, package="_global_")
 
 
-def run_command(name: str, command: Command, arguments: Sequence[str]) -> None:
+def run_command(name: str, command: Command, arguments: Sequence[str], config_name: str = "config") -> None:
     register_configs()
+    # A user's own classes may lie in the working folder, or beside their configs.
+    folders = [".", *(after for before, after in pairwise(arguments) if before in ("--config-dir", "-cd"))]
+    folders += [item.partition("=")[2] for item in arguments if item.startswith("--config-dir=")]
+    paths = [str(Path(folder).resolve()) for folder in folders]
+    command = replace(command, name=name, arguments=arguments, import_paths=paths)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # raise, so that we can word the error
     given, sys.argv = sys.argv, [f"harness {name}", *arguments]
     try:
-        hydra.main(config_path="pkg://harness.conf", config_name="config", version_base="1.3")(command)()
+        hydra.main(config_path="pkg://harness.conf", config_name=config_name, version_base="1.3")(command)()
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(explain(error)) from error
     except _Mistake as mistake:
-        raise UserError(str(mistake)) from mistake
+        raise mistake.args[0] from mistake.__cause__
     finally:
         sys.argv = given

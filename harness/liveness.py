@@ -73,4 +73,5 @@ def method_key(setup: Setup) -> str:
     ]
     settings = dataclasses.asdict(setup.config)
     shared = [settings[section] for section in ("model", "lora", "sampling", "train", "task")]
-    return repr((objectives, vars(setup.judge), shared))
+    judge_settings = {key: value for key, value in settings["judge"].items() if key != "_target_"}
+    return repr((objectives, judge_settings, setup.config.arm.stop_on_collapse, shared))

@@ -1,73 +1,122 @@
-"""The method: sample, judge, route, step, record. A pack's runs go through it together."""
+"""The method: sample, judge, route, step, record. A pack's runs go through it together, and fail one by one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from functools import partial
 from itertools import islice
 from time import perf_counter, time
 
 from harness.engine.engine import Engine
-from harness.engine.gradients import Job
+from harness.engine.gradients import Gradient, Job
+from harness.engine.shares import gradient_shares
 from harness.evaluation import Evaluator
+from harness.judging import start, truth_of
 from harness.progress import progress_bar
-from harness.records import Rollout
+from harness.records import Judgement, Rollout
 from harness.run import Run
+from harness.saving import PackSaver
 from harness.tracking.rows import StepRecord
 
 
 def train_pack(engine: Engine, evaluator: Evaluator, runs: Sequence[Run]) -> None:
-    evaluate(evaluator, runs, "Scoring the cold model")
-    with progress_bar(
-        f"Training {len(runs)} run{'s' * (len(runs) > 1)}", max(run.config.train.steps for run in runs), "steps"
-    ) as bar:
-        while active := [run for run in runs if not run.done]:
+    saver = PackSaver(engine, runs)
+    evaluate(evaluator, [run for run in runs if run.step == 0], "Scoring the cold model")
+    saver.finish_done([run for run in runs if run.done])
+    steps_left = max(run.config.train.steps - run.step for run in runs)
+    with progress_bar(f"Training {len(runs)} run{'s' * (len(runs) > 1)}", steps_left, "steps") as bar:
+        while active := [run for run in runs if run.active]:
             step(engine, active)
-            for run in active:
-                if run.done:
-                    run.save_adapter()
-            evaluate(evaluator, [run for run in active if not run.done], "Validating", leave=False)
             bar.update()
-    evaluate(evaluator, runs, "Scoring the trained models")
-    for run in runs:
-        run.finish()
+            stepped = [run for run in active if run.active]
+            ending = any(run.done for run in stepped)
+            evaluate(evaluator, stepped, "Scoring the trained models" if ending else "Validating", leave=ending)
+            saver.after_step([run for run in stepped if run.active])
 
 
 def step(engine: Engine, runs: Sequence[Run]) -> None:
     seconds: dict[str, float] = {}
-    with _timed(seconds, "sample"):
-        requests = [run.requests() for run in runs]
+    with timed(seconds, "sample"):
+        requests = [run.requests(run.next_tasks()) for run in runs]
         replies = iter(engine.sample([request for own in requests for request in own]))
-        rollouts = [run.rollouts(list(islice(replies, len(own)))) for run, own in zip(runs, requests, strict=True)]
-    with _timed(seconds, "judge"):
-        records = {run: _judge_and_route(run, own) for run, own in zip(runs, rollouts, strict=True)}
-    with _timed(seconds, "train"):
-        training = [run for run in runs if records[run].routed.spec.entries]
-        jobs = [Job(run.adapter, records[run].routed.spec, run.setup.objectives) for run in training]
-        for run, gradient in zip(training, engine.gradients(jobs), strict=True):
-            record, update = records[run], run.optimizer.step(gradient)
-            if update is None:
-                record.routed = record.routed.all_dropped("non_finite")
-            else:
-                record.commit, record.grad_norm = update.commit, update.grad_norm
-                record.losses, record.trainer_logprobs = gradient.losses, gradient.logprobs
+        rollouts = {
+            run: run.rollouts(run.next_tasks(), list(islice(replies, len(own))))
+            for run, own in zip(runs, requests, strict=True)
+        }
+    with timed(seconds, "judge"):
+        verdicts = {run: start(run.setup, partial(judge, run, own)) for run, own in rollouts.items()}
+        records = {}
+        for run, own in rollouts.items():
+            with run.failing_alone():
+                records[run] = route(run, own, *verdicts[run].result())
+    learn(engine, records, seconds)
     for run, record in records.items():
-        run.record_step(record, {"seconds": seconds, "pack_size": len(runs), "time": round(time(), 3)})
+        with run.failing_alone():
+            run.check_health(record)
 
 
-def _judge_and_route(run: Run, rollouts: Sequence[Rollout]) -> StepRecord:
-    truth = run.setup.source.verify([rollout.response for rollout in rollouts])
-    judgements = run.setup.judge.judge(rollouts, truth, run.judge_rng())
+def judge(run: Run, rollouts: Sequence[Rollout]) -> tuple[Sequence[Judgement], Sequence[Judgement]]:
+    truth = truth_of(run.setup, [rollout.response for rollout in rollouts])
+    return truth, run.setup.judge.judge(rollouts, truth, run.judge_rng())
+
+
+def route(
+    run: Run, rollouts: Sequence[Rollout], truth: Sequence[Judgement], judgements: Sequence[Judgement]
+) -> StepRecord:
     routed = run.router.route(rollouts, judgements)
     return StepRecord(step=run.step + 1, rollouts=rollouts, truth=truth, judgements=judgements, routed=routed)
 
 
+def learn(engine: Engine, records: Mapping[Run, StepRecord], seconds: dict[str, float]) -> None:
+    """One optimizer step for each run whose spec has entries, and the step's rows for all."""
+    jobs = {run: Job(run.adapter, each.routed.spec, run.setup.objectives) for run, each in records.items()}
+    with timed(seconds, "train"):
+        gradients = _gradients(engine, {run: job for run, job in jobs.items() if job.spec.entries})
+    if measured := [run for run in gradients if run.shares_due]:
+        with timed(seconds, "shares"):
+            shares = gradient_shares(engine, [jobs[run] for run in measured], [gradients[run] for run in measured])
+            for run, own in zip(measured, shares, strict=True):
+                records[run].gradient = own
+    with timed(seconds, "train"):
+        for run, gradient in gradients.items():
+            record, update = records[run], run.optimizer.step(gradient)
+            if update is None:
+                record.routed, record.gradient = record.routed.all_dropped("non_finite"), None
+            else:
+                record.commit, record.grad_norm = update.commit, update.grad_norm
+                record.losses, record.trainer_logprobs = gradient.losses, gradient.logprobs
+    for run, record in records.items():
+        if record.commit is None:
+            record.routed = record.routed.all_dropped("trainer_error")
+        if run.active:
+            run.record_step(record, {"seconds": seconds, "pack_size": len(records), "time": round(time(), 3)})
+
+
+def _gradients(engine: Engine, jobs: Mapping[Run, Job]) -> dict[Run, Gradient]:
+    if len(jobs) > 1:
+        try:
+            return dict(zip(jobs, engine.gradients(list(jobs.values())), strict=True))
+        except Exception as error:
+            engine.note(f"a step's gradients were computed run by run, to find whose loss raised {error!r}")
+    gradients = {}
+    for run, job in jobs.items():
+        with run.failing_alone():
+            [gradients[run]] = engine.gradients([job])
+    return gradients
+
+
 def evaluate(evaluator: Evaluator, runs: Sequence[Run], title: str, *, leave: bool = True) -> None:
     due = [(run, exam) for run in runs for exam in run.exams_due()]
-    for (run, exam), rows in zip(due, evaluator.score([exam for _, exam in due], title, leave=leave), strict=True):
-        run.record_exam(exam.split, rows)
+    for (run, _), graded in zip(due, evaluator.score([exam for _, exam in due], title, leave=leave), strict=True):
+        rows = []
+        with run.failing_alone():
+            rows = graded.result()
+        run.folder.append("evals", ({"step": run.step, **row} for row in rows))
+    for run in runs:
+        run.mirror.catch_up()
 
 
 @contextmanager
-def _timed(seconds: dict[str, float], phase: str) -> Iterator[None]:
-    start = perf_counter()
+def timed(seconds: dict[str, float], phase: str) -> Iterator[None]:
+    began = perf_counter()
     yield
-    seconds[phase] = round(perf_counter() - start, 4)
+    seconds[phase] = round(seconds.get(phase, 0) + perf_counter() - began, 4)

@@ -2,70 +2,124 @@
 
 import dataclasses
 import logging
-from collections.abc import Mapping
-from pathlib import Path
-from typing import Any, get_args
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
+from harness.checkpoints import Checkpoint, resume_points
 from harness.engine.engine import Engine
 from harness.engine.hardware import peak_device_bytes
+from harness.errors import UserError
 from harness.evaluation import Evaluator, check_fits
 from harness.loop import train_pack
-from harness.records import Split
-from harness.run import Run, now
+from harness.placement import has_work, refuse_changes
+from harness.run import Run
 from harness.setup import Setup
+from harness.sweep import Placed
 from harness.tracking import provenance
-from harness.tracking.folder import RunFolder
+from harness.tracking.folder import RunFolder, locked, now
 from harness.tracking.mirror import RunMirror, SweepMirror
 
 log = logging.getLogger(__name__)
 
 
-def train_on_one_model(setups: Mapping[Path, Setup], mirrors: Mapping[Path, SweepMirror]) -> dict[Path, float | None]:
-    """Each run's final validation accuracy, by its folder."""
-    engine = Engine(next(iter(setups.values())).config)
+def train_on_one_model(group: Sequence[Placed]) -> None:
+    """Does whatever is left of these runs, so it can be called again after any interruption."""
+    engine = Engine(group[0].setup.config)
     log.info("%(name)s on %(device)s in %(dtype)s", engine.description)
-    checksums = {}
-    for setup in {repr((setup.config.task, setup.config.sampling)): setup for setup in setups.values()}.values():
-        tasks = [task for split in get_args(Split) for task in setup.source.tasks(split)]
-        check_fits(engine, tasks, setup.config.sampling.max_new_tokens)
-        checksums[repr(setup.config.task)] = provenance.data_checksum(setup.source)
+    checksums = _checked_data(engine, [placed.setup for placed in group])
+    with ExitStack() as locks:
+        todo, descriptions = {}, {}
+        for placed in group:
+            locks.enter_context(locked(placed.path))
+            if has_work(folder := RunFolder(placed.path), placed.setup):
+                checksum, todo[folder] = checksums[repr(placed.setup.config.task)], placed
+                place = {"position": placed.position, "siblings": placed.siblings}
+                descriptions[folder] = describe(folder, placed.setup, engine, checksum) | place
+        points, evaluator = resume_points(list(todo)), Evaluator(engine)
+        mirrors = {out: SweepMirror(out) for out in {folder.path.parent for folder in todo}}
+        for pack in _packs(points, engine.pack_size):
+            if point := points[pack[0]]:
+                log.info("Going on from step %d", point.step)
+            with closing_folders(engine) as opened:
+                runs = []
+                for folder in pack:
+                    setup, opened[folder] = todo[folder].setup, RunMirror(folder)
+                    begin(folder, descriptions[folder], points[folder])
+                    opened[folder] = mirrors[folder.path.parent].open(folder, setup.config.wandb)
+                    runs.append(Run(setup, engine, folder, opened[folder], points[folder]))
+                train_pack(engine, evaluator, runs)
 
-    evaluator, paths = Evaluator(engine), list(setups)
-    accuracies: dict[Path, float | None] = {}
-    for start in range(0, len(paths), engine.pack_size):
-        opened: dict[RunFolder, RunMirror] = {}
-        try:
-            runs = []
-            for position, path in list(enumerate(paths))[start : start + engine.pack_size]:
-                setup = setups[path]
-                description = _description(setup, engine, position, checksums[repr(setup.config.task)])
-                folder = RunFolder(path, description)
-                opened[folder] = mirrors[path.parent].open(folder, setup.config.wandb)
-                runs.append(Run(setup, engine, folder, opened[folder]))
-            train_pack(engine, evaluator, runs)
-            accuracies |= {run.folder.path: run.accuracies.get("validation") for run in runs}
-        except BaseException as error:
-            for folder in opened:
-                if folder.description["status"] == "running":
-                    folder.describe(status="failed", finished=now(), error=f"{type(error).__name__}: {error}")
-            raise
-        finally:
-            for folder, mirror in opened.items():
+
+def _packs(points: Mapping[RunFolder, Checkpoint | None], size: int) -> Iterator[list[RunFolder]]:
+    """Runs that were saved together go on together."""
+    together: dict[object, list[RunFolder]] = defaultdict(list)
+    for folder, point in points.items():
+        together[point and (point.step, *point.mates)].append(folder)
+    for folders in together.values():
+        yield from (folders[start : start + size] for start in range(0, len(folders), size))
+
+
+def begin(folder: RunFolder, description: Mapping[str, Any], point: Checkpoint | None) -> None:
+    was_there = bool(folder.description)
+    folder.begin(description, point.sizes if point else {})
+    if was_there:
+        folder.note(f"went on from step {point.step if point else 0} at {now()}")
+
+
+@contextmanager
+def closing_folders(engine: Engine) -> Iterator[dict[RunFolder, RunMirror]]:
+    opened: dict[RunFolder, RunMirror] = {}
+    try:
+        yield opened
+    except BaseException as error:
+        cause = "interrupted" if isinstance(error, KeyboardInterrupt) else f"{type(error).__name__}: {error}"
+        for folder in opened:
+            if folder.status == "running":
+                with suppress(OSError):  # on a full disk it stays `running`, and the error below says why
+                    folder.describe(status="failed", finished=now(), error=cause)
+        if isinstance(error, OSError) and opened:
+            where = error.filename or next(iter(opened)).path.parent
+            raise UserError(f"out: cannot write {where}: {error.strerror}. The same command goes on later") from error
+        raise
+    finally:
+        for folder, mirror in opened.items():
+            with suppress(OSError):
                 folder.note(*engine.notes)
                 folder.describe(peak_device_bytes=peak_device_bytes(engine.device))
-                mirror.finish()
-    return accuracies
+            mirror.finish()
 
 
-def _description(setup: Setup, engine: Engine, position: int, data_checksum: str) -> dict[str, Any]:
-    return {
+def _checked_data(engine: Engine, setups: Sequence[Setup]) -> dict[str, str]:
+    """Each task's checksum, once its prompts are known to fit the model."""
+    checksums = {}
+    for setup in {repr((setup.config.task, setup.config.sampling)): setup for setup in setups}.values():
+        check_fits(engine, setup.source.all_tasks(), setup.config.sampling.max_new_tokens)
+        checksums[repr(setup.config.task)] = provenance.data_checksum(setup.source)
+    return checksums
+
+
+def describe(folder: RunFolder, setup: Setup, engine: Engine, data_checksum: str) -> dict[str, Any]:
+    description = {
         "arm": setup.config.arm.name,
         "seed": setup.config.seed,
-        "position": position,
         "started": now(),
         "config": dataclasses.asdict(setup.config),
         "model": engine.description,
         "data_checksum": data_checksum,
         "notes": list(engine.notes),
         **provenance.software(),
+    }
+    if folder.description:  # the same config can mean other data or weights on another day
+        refuse_changes(folder, _inputs(folder.description), _inputs(description))
+    return description
+
+
+def _inputs(description: Mapping[str, Any]) -> dict[str, Any]:
+    model = description["model"]
+    return {
+        "the data's checksum": description["data_checksum"][:12],
+        "the model's revision": model["revision"],
+        "the precision": model["dtype"],
     }

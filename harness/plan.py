@@ -11,7 +11,7 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from harness.config import ModelConfig
 from harness.footprint import Footprint
 from harness.liveness import dead_objectives, method_key, refusal, requested
-from harness.naming import variant_labels
+from harness.placement import variant_labels
 from harness.setup import Setup
 
 # Without a tokenizer: about 3 characters per token, and a chat template with its default system prompt.

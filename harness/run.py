@@ -1,34 +1,38 @@
 """One arm at one seed: its prompts, adapter, optimizer, randomness and folder."""
 
 import logging
-from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
+import math
+import traceback
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import groupby
 from random import Random
-from statistics import fmean
 from typing import Any
 
+from safetensors.torch import load_file
+
+from harness import checkpoints
+from harness.checkpoints import Checkpoint
 from harness.engine.engine import Engine
 from harness.engine.optimizer import Optimizer
 from harness.engine.sampler import Request
+from harness.errors import RunsFailed, UserError
 from harness.evaluation import Exam
-from harness.records import Grade, Reply, Rollout, Split, Task
+from harness.history import IDLE_STEPS_TO_WARN, History
+from harness.records import Reply, Rollout, Split, Task
 from harness.routing import Router
 from harness.setup import Setup
-from harness.tracking.folder import RunFolder
+from harness.tracking.folder import RunFolder, now
 from harness.tracking.mirror import RunMirror
 from harness.tracking.rows import StepRecord
 
 log = logging.getLogger(__name__)
 
-_IDLE_STEPS_TO_WARN = 10
-
-
-def now() -> str:
-    return datetime.now(UTC).isoformat(timespec="seconds")
-
 
 class Run:
-    def __init__(self, setup: Setup, engine: Engine, folder: RunFolder, mirror: RunMirror) -> None:
+    def __init__(
+        self, setup: Setup, engine: Engine, folder: RunFolder, mirror: RunMirror, resumed_from: Checkpoint | None
+    ) -> None:
         self.setup, self.config, self.folder, self.mirror = setup, setup.config, folder, mirror
         self._tokenizer = engine.tokenizer
         self.adapter = engine.new_adapter(self.config.seed)
@@ -40,55 +44,67 @@ class Run:
             tokenizer=engine.tokenizer,
             max_sequence_tokens=min(longest, engine.context_tokens or longest),
         )
-        self._train_tasks = setup.source.tasks("train")
         self._epoch: tuple[int, Sequence[Task]] = (-1, ())
-        self._correct_rates: list[float] = []
-        self._idle_steps = 0
-        self.accuracies: dict[str, float] = {}
-        """The latest, by split."""
+        self.history, self.resumed_from = History(self.config.train), resumed_from
+        checkpoints.keep_only(folder, resumed_from.step if resumed_from else -1)
+        if resumed_from:
+            self.optimizer.restore(load_file(resumed_from.path), resumed_from.commit)
+            for row in folder.rows("steps"):
+                self.history.add_step(row)
+            for _, votes in groupby(folder.rows("votes"), lambda row: row["step"]):
+                self.history.add_votes(list(votes))
 
     @property
     def step(self) -> int:
         """Steps done."""
-        return len(self._correct_rates)
+        return self.history.steps
 
     @property
-    def halted(self) -> bool:
-        train = self.config.train
-        window = self._correct_rates[-train.halt_window :]
-        # The margin keeps a rate of exactly halt_rate from being lost to rounding.
-        return train.halt and len(window) == train.halt_window and fmean(window) >= train.halt_rate - 1e-9
+    def active(self) -> bool:
+        return self.folder.status == "running"
+
+    @property
+    def collapse(self) -> str | None:
+        return self.history.collapse if self.config.arm.stop_on_collapse else None
 
     @property
     def done(self) -> bool:
-        return self.step == self.config.train.steps or self.halted
+        return self.step >= self.config.train.steps or self.history.halted or self.collapse is not None
+
+    @property
+    def shares_due(self) -> bool:
+        """First halfway through an interval, since KL has no gradient at the start, or at the end of a shorter run."""
+        every, last = self.config.train.gradient_shares_every, self.history.last_measured
+        due = last + every if last else min(-(-every // 2), self.config.train.steps)
+        return bool(every) and self.step + 1 >= due
 
     def next_tasks(self) -> Sequence[Task]:
         """Decided by the seed alone. An epoch is whole steps, so that no step holds a task twice."""
         count = self.config.train.prompts_per_step
-        epoch, index = divmod(self.step, len(self._train_tasks) // count)
+        tasks = self._epoch[1] or self.setup.source.tasks("train")
+        epoch, index = divmod(self.step, len(tasks) // count)
         if epoch != self._epoch[0]:
-            order = Random(f"order/{self.config.seed}/{epoch}").sample(self._train_tasks, len(self._train_tasks))
-            self._epoch = epoch, order
+            rng = Random(f"order/{self.config.seed}/{epoch}")
+            self._epoch = epoch, rng.sample(self.setup.source.tasks("train"), len(tasks))
         return self._epoch[1][index * count : (index + 1) * count]
 
-    def requests(self) -> list[Request]:
+    def requests(self, tasks: Sequence[Task]) -> list[Request]:
         sampling = self.config.sampling
         return [
             Request(
                 adapter=self.adapter,
-                prompt=self._tokenizer.encode_prompt(task.prompt),
+                prompt=self._tokenizer.encode_prompt(task.conversation),
                 max_new_tokens=sampling.max_new_tokens,
                 temperature=sampling.temperature,
                 top_p=sampling.top_p,
                 seed=(self.step, index, sample, self.config.seed),
             )
-            for index, task in enumerate(self.next_tasks())
+            for index, task in enumerate(tasks)
             for sample in range(sampling.k)
         ]
 
-    def rollouts(self, replies: Sequence[Reply]) -> list[Rollout]:
-        tasks, k = self.next_tasks(), self.config.sampling.k
+    def rollouts(self, tasks: Sequence[Task], replies: Sequence[Reply]) -> list[Rollout]:
+        k = self.config.sampling.k
         return [
             Rollout(
                 task=tasks[index // k],
@@ -105,39 +121,71 @@ class Run:
 
     def exams_due(self) -> list[Exam]:
         """Validation along the way. The held-out split only for the cold and the final model."""
-        limits, at_an_end = self.config.eval, self.step == 0 or self.done
+        limits, at_an_end, source = self.config.eval, self.step == 0 or self.done, self.setup.source
+        if not (source.has_truth or self.setup.judge.stands_in_for_truth):
+            self.folder.note("nothing is evaluated, since the task has no answers")
+            return []
         due: dict[Split, Sequence[Task]] = {}
         if at_an_end or (limits.every and self.step % limits.every == 0):
-            due["validation"] = self.setup.source.tasks("validation")[: limits.limit][: limits.validation_limit]
+            due["validation"] = source.tasks("validation")[: limits.limit][: limits.validation_limit]
         if at_an_end:
-            due["heldout"] = self.setup.source.tasks("heldout")[: limits.limit]
+            due["heldout"] = source.tasks("heldout")[: limits.limit][: limits.heldout_limit]
         adapter = self.adapter if self.optimizer.commit else None
         return [Exam(self.setup, adapter, split, tasks) for split, tasks in due.items() if tasks]
 
-    def record_exam(self, split: Split, rows: Sequence[Mapping[str, Any]]) -> None:
-        self.folder.append("evals", ({"step": self.step, **row} for row in rows))
-        self.accuracies[split] = fmean(row["grade"] is Grade.CORRECT for row in rows)
-        self.mirror.log({"step": self.step, f"{split}/accuracy": self.accuracies[split]})
-
     def record_step(self, record: StepRecord, timing: dict[str, Any]) -> None:
-        row = record.step_row() | timing
+        row, votes = record.step_row() | timing, record.vote_rows()
         self.folder.append("rollouts", record.rollout_rows())
         self.folder.append("specs", record.spec_rows())
         self.folder.append("ledger", record.ledger_rows())
+        self.folder.append("votes", votes)
         self.folder.append("steps", [row])
-        # Zeros too, or a curve would skip the very steps at which an objective went missing.
-        self.mirror.log(row | {"submitted": {name: row["submitted"][name] for name in self.config.arm.weights}})
-        self._correct_rates.append(row["correct_rate"])
-        self._idle_steps = self._idle_steps + 1 if record.commit is None else 0
-        if self._idle_steps == _IDLE_STEPS_TO_WARN:
-            warning = f"nothing was trained in steps {self.step - self._idle_steps + 1} to {self.step}"
-            log.warning("%s: %s; its ledger.jsonl says why", self.folder.path.name, warning)
+        self.history.add_step(row)
+        self.history.add_votes(votes)
+        if self.history.idle_steps == IDLE_STEPS_TO_WARN:
+            first = self.step - IDLE_STEPS_TO_WARN + 1
+            self.warn(f"nothing was trained in steps {first} to {self.step}; its ledger.jsonl says why")
+        if row["judge"]["errors"]:
+            self.warn("the judge failed on some rollouts; rollouts.jsonl has each cause")
+
+    def check_health(self, record: StepRecord) -> None:
+        judge_errors = [each.reason for each in record.judgements if each.grade is None]
+        sampled = sum(sum(rollout.reply.logprobs) for rollout in record.rollouts)
+        if not math.isfinite(sampled) or any(drop.reason == "non_finite" for drop in record.routed.drops):
+            raise RunsFailed(f"a loss, gradient or probability was not finite at step {self.step}")
+        lasting = self.history.failed_steps >= self.config.train.judge_patience
+        if judge_errors and (lasting or (self.done and not self.history.ever_graded)):
+            raise RunsFailed(f"the judge gave only errors for {self.history.failed_steps} steps: {judge_errors[0]}")
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.folder.description["notes"]:
+            log.warning("%s: %s", self.folder.path.name, warning)
             self.folder.note(warning)
+
+    @contextmanager
+    def failing_alone(self) -> Iterator[None]:
+        """An exception ends this run, and its pack goes on."""
+        try:
+            yield
+        except Exception as error:
+            if self.active:
+                expected = isinstance(error, RunsFailed | UserError)
+                cause = str(error) if expected else f"{type(error).__name__}: {error}"
+                log.error("%s failed: %s", self.folder.path.name, cause)
+                trace = {} if expected else {"traceback": traceback.format_exc()}
+                self.folder.describe(status="failed", finished=now(), error=cause, **trace)
+                if self.step < self.config.train.steps:
+                    self.mirror.catch_up()
+                self.mirror.finish()
 
     def save_adapter(self) -> None:
         model = self.folder.description["model"]
         self.adapter.save(self.folder.path / "adapter", model["name"], model["revision"])
 
     def finish(self) -> None:
+        if self.collapse:
+            self.warn(f"stopped at step {self.step}: {self.collapse}")
+        self.save_adapter()
+        self.mirror.catch_up()
         halted = self.step < self.config.train.steps
         self.folder.describe(status="finished", finished=now(), steps=self.step, halted=halted)

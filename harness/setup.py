@@ -35,18 +35,27 @@ class Setup:
     source: TaskSource
     judge: Judge
     objectives: Mapping[str, Objective]
+    swept: tuple[str, ...] | None = None
+    """Its own values of the swept keys, where a launcher or sweeper does not hand over the whole sweep at once."""
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "Setup":
         # Merged anew, since Hydra's `+key=value` slips past the schema.
         config = OmegaConf.to_object(OmegaConf.merge(_SCHEMA, settings))
         assert isinstance(config, Config)
+        source, judge = _build("task", config.task, TaskSource), _build("judge", config.judge, Judge)
+        judge.attach(source, config.sampling.k)
         return cls(
             config=config,
-            source=_build("task", config.task, TaskSource),
-            judge=_build("judge", config.judge, Judge),
+            source=source,
+            judge=judge,
             objectives={name: _build(f"losses.{name}", config.losses[name], Objective) for name in config.arm.weights},
         )
+
+    def with_every_objective(self) -> "Setup":
+        """Not only the arm's, since a served spec names its own."""
+        losses = self.config.losses
+        return dataclasses.replace(self, objectives={n: _build(f"losses.{n}", losses[n], Objective) for n in losses})
 
 
 def _build(key: str, node: Any, kind: Any) -> Any:

@@ -1,53 +1,94 @@
-"""`harness run`: checks a sweep, packs the runs that can share a model, and trains each pack."""
+"""`harness run`: checks a sweep, has its unfinished runs trained, and reports on all of them."""
 
 import logging
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
-from harness.errors import UserError, require
+from harness.errors import RunsFailed, require
+from harness.judging import check_ready
 from harness.liveness import refuse_dead_arms
-from harness.naming import folder_names
+from harness.placement import has_work, place
+from harness.scoring import accuracy
 from harness.setup import Setup
+from harness.tracking.folder import RunFolder, check_writable
 
 log = logging.getLogger(__name__)
 
 
-def run_sweep(setups: Sequence[Setup]) -> list[float | None]:
+@dataclass(frozen=True)
+class Placed:
+    path: Path
+    setup: Setup
+    position: int
+    siblings: Sequence[str]
+    """The folders of the whole sweep, so that a report can tell which never started."""
+
+
+Dispatch = Callable[[Sequence[Sequence[Placed]]], None]
+"""Trains groups of runs. Each group can share a model."""
+
+
+def train_here(groups: Sequence[Sequence[Placed]]) -> None:
+    # Imported this late so that a mistake is reported before torch takes its seconds to load.
+    from harness.packs import train_on_one_model
+
+    for group in groups:
+        train_on_one_model(group)
+
+
+def run_sweep(setups: Sequence[Setup], dispatch: Dispatch = train_here) -> list[float | None]:
     """Each run's final validation accuracy."""
     refuse_dead_arms(setups)
-    names = folder_names([setup.config for setup in setups])
-    paths = [Path(setup.config.out, name) for setup, name in zip(setups, names, strict=True)]
-    _check(setups, paths)
-    by_model: dict[str, dict[Path, Setup]] = defaultdict(dict)
-    for path, setup in zip(paths, setups, strict=True):
-        by_model[repr((setup.config.model, setup.config.lora, setup.config.engine))][path] = setup
+    for setup in setups:
+        _check(setup)
+    paths = place(setups)
+    placed = dict(zip(paths, setups, strict=True))
+    groups: dict[str, list[Placed]] = defaultdict(list)
+    unfinished = {path for path, setup in placed.items() if has_work(RunFolder(path), setup)}
+    for position, (path, setup) in enumerate(placed.items()):
+        siblings = [other.name for other in placed if other.parent == path.parent]
+        groups[repr((setup.config.model, setup.config.lora, setup.config.engine))].append(
+            Placed(path, setup, position, siblings)
+        )
+        if path in unfinished:
+            check_ready(setup)
+            check_writable(path)
+    if skipped := len(placed) - len(unfinished):
+        log.info("Skipping %d finished run%s", skipped, "s" * (skipped > 1))
+    dispatch([group for group in groups.values() if any(run.path in unfinished for run in group)])
 
-    # Imported this late so that a mistake is reported before torch takes its seconds to load.
+    folders = [RunFolder(path) for path in placed]
+    _report(placed, [folder for folder in folders if folder.path in unfinished])
+    if failed := [folder for folder in folders if folder.status != "finished"]:
+        causes = "; ".join(f"{each.path.name}: {each.description.get('error', 'it did not finish')}" for each in failed)
+        raise RunsFailed(f"{len(failed)} of {len(folders)} runs failed. The same command tries them again. {causes}")
+    return [_validation_accuracy(RunFolder(path)) for path in paths]
+
+
+def _check(setup: Setup) -> None:
+    config, available = setup.config, len(setup.source.tasks("train"))
+    require(config.adapter is None, "adapter", "unset, since `harness run` starts from the base model", config.adapter)
+    prompts = config.train.prompts_per_step
+    require(prompts <= available, "train.prompts_per_step", f"at most the {available} training tasks", prompts)
+
+
+def _report(placed: Mapping[Path, Setup], trained: Sequence[RunFolder]) -> None:
     from harness.analysis.report import write_report
-    from harness.packs import train_on_one_model
     from harness.tracking.mirror import SweepMirror
 
-    mirrors = {out: SweepMirror(out) for out in dict.fromkeys(path.parent for path in paths)}
-    accuracies: dict[Path, float | None] = {}
-    for runs in by_model.values():
-        accuracies |= train_on_one_model(runs, mirrors)
-    for out, mirror in mirrors.items():
+    for out, setup in {path.parent: setup for path, setup in placed.items()}.items():
         print(f"\n{write_report(out)}")
-        log.info("Runs are in %s, and this table in %s", out, out / "report")
-        if hint := mirror.sync_hint():
-            log.info(hint)
-    return [accuracies[path] for path in paths]
+        log.info("Runs are in %s, and the report is %s", out, out / "report" / "index.html")
+        modes = {folder.description.get("wandb", {}).get("mode") for folder in trained if folder.path.parent == out}
+        if modes - {None}:
+            SweepMirror(out, offline="offline" in modes).log_results(setup.config.wandb)
+        if "offline" in modes:
+            log.info(SweepMirror(out).sync_hint())
 
 
-def _check(setups: Sequence[Setup], paths: Sequence[Path]) -> None:
-    repeats = Counter(paths)
-    for setup, path in zip(setups, paths, strict=True):
-        config, available = setup.config, len(setup.source.tasks("train"))
-        require(config.adapter is None, "adapter", "unset, since only `harness eval` reads it", config.adapter)
-        prompts = config.train.prompts_per_step
-        require(prompts <= available, "train.prompts_per_step", f"at most the {available} training tasks", prompts)
-        if repeats[path] > 1:
-            raise UserError(f"seed: the sweep holds {path.name} more than once, with the same method and seed")
-        if path.exists():
-            raise UserError(f"out: {path} already holds a run, and runs are never overwritten. Choose another out")
+def _validation_accuracy(folder: RunFolder) -> float | None:
+    last = ("validation", folder.description["steps"])
+    rows = [row for row in folder.rows("evals") if (row["split"], row["step"]) == last]
+    return accuracy(rows) if rows else None

@@ -1,6 +1,8 @@
 """A Hydra launcher that hands a whole multirun to the harness at once, so that its runs can share a model."""
 
 from collections.abc import Sequence
+from functools import partial
+from tempfile import TemporaryDirectory
 from typing import Any, cast
 
 from hydra._internal.core_plugins.basic_sweeper import BasicSweeper
@@ -8,7 +10,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
-from omegaconf import DictConfig
+from omegaconf import DictConfig, flag_override
 
 
 class PackLauncher(Launcher):
@@ -32,15 +34,52 @@ class PackLauncher(Launcher):
                 config.seed = int(seeds[-1][5:])
             HydraConfig.instance().cfg = cast(Any, config)  # what `${hydra:...}` reads; set_config would copy it
             setups.append(self._command.prepare(config))
-        results = self._command.execute(setups)
+        results = self._execute(setups)
         return [
             JobReturn(overrides=list(overrides), status=JobStatus.COMPLETED, _return_value=result)
             for overrides, result in zip(job_overrides, results, strict=True)
         ]
 
+    def _execute(self, setups: Sequence[Any]) -> Sequence[Any]:
+        return list(self._command.execute(setups))
+
+
+class _DistributedLauncher(PackLauncher):
+    """Only `harness run` has packs to send. Other commands run here."""
+
+    engine: str
+
+    def __init__(self, **options: Any) -> None:
+        super().__init__()
+        self._options = options
+
+    def _execute(self, setups: Sequence[Any]) -> Sequence[Any]:
+        if self._command.name != "run":
+            return super()._execute(setups)
+        from harness import dispatch
+
+        return list(self._command.execute(setups, partial(getattr(dispatch, self.engine), **self._options)))
+
+
+class RayPackLauncher(_DistributedLauncher):
+    engine = "on_ray"
+
+
+class SubmititPackLauncher(_DistributedLauncher):
+    engine = "on_submitit"
+
 
 class GridSweeper(BasicSweeper):
     """Hydra's grid, less its trial composition of each job: the launcher composes all before it starts any."""
+
+    def sweep(self, arguments: list[str]) -> Any:
+        if not isinstance(self.launcher, PackLauncher):
+            return super().sweep(arguments)
+        # Hydra saves the command line before anything has checked it, and over an earlier sweep's.
+        assert self.config is not None
+        with TemporaryDirectory() as scratch, flag_override(self.config.hydra, "readonly", False):
+            self.config.hydra.sweep.dir = scratch
+            return super().sweep(arguments)
 
     def validate_batch_is_legal(self, batch: Sequence[Sequence[str]]) -> None:
         if not isinstance(self.launcher, PackLauncher):

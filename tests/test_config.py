@@ -5,10 +5,9 @@ import sys
 from pathlib import Path
 
 import pytest
-from support import harness
+from support import composed, harness
 
 from harness import packs
-from harness.hydra_app import Command, run_command
 from harness.liveness import refusal
 
 ROOT = Path(__file__).parents[1]
@@ -34,15 +33,10 @@ def _in_scratch_without_models(tmp_path, monkeypatch):
     monkeypatch.setattr(packs, "Engine", lambda config: pytest.fail("a model was loaded"))
 
 
-def composed(*arguments):
-    setups = []
-    run_command("run", Command(lambda jobs: setups.extend(jobs) or jobs), arguments)
-    return setups
-
-
 @pytest.mark.parametrize("option", GROUP_OPTIONS + EXPERIMENTS)
 def test_every_shipped_config_composes_and_may_run(option):
-    setups = composed("arm=sft_only", option) if option.startswith("judge") else composed(option)
+    needs = {"judge=teacher": ["judge.model=m"], "task=file": ["task.path=t.csv"]}.get(option, [])
+    setups = composed(*["arm=sft_only"] * option.startswith("judge"), option, *needs)
     assert setups
     assert [refusal(setup) for setup in setups] == [None] * len(setups)
 

@@ -8,8 +8,7 @@ import pandas as pd
 import pytest
 import torch
 from peft import PeftModel
-from safetensors.torch import load_file
-from support import description, harness, quick, relative_error, rows
+from support import adapter_of, description, harness, quick, relative_error, rows
 from transformers import AutoModelForCausalLM
 
 from harness.engine.engine import Engine
@@ -19,10 +18,6 @@ from harness.records import Grade, Judgement
 
 ARMS = ["default", "sft_only", "kto_only", "buggy", "grpo", "random_reward", "sft_reference", "kto_paired"]
 SCRIPTED = ["arm=sft_only", "task._target_=support.ScriptedTasks", "eval.limit=0"]
-
-
-def adapter_of(run):
-    return torch.cat([tensor.flatten() for tensor in load_file(run / "adapter" / "adapter_model.safetensors").values()])
 
 
 @pytest.fixture(scope="module")
@@ -196,16 +191,15 @@ def test_a_run_that_learns_nothing_says_so_and_takes_no_optimizer_step(llama, tm
 
 
 def test_a_non_finite_gradient_is_dropped_on_the_record(llama, tmp_path):
-    assert harness("run", *quick(llama, tmp_path), *SCRIPTED, "arm.weights.sft=1e300") == 0
+    assert harness("run", *quick(llama, tmp_path), *SCRIPTED, "arm.weights.sft=1e300") == 1
     run = tmp_path / "sft_only-seed0"
     assert {row["reason"] for row in rows(run, "ledger") if row["objective"] == "sft"} == {"non_finite"}
     assert rows(run, "specs") == []
-    assert adapter_of(run).isfinite().all()
+    assert (description(run)["status"], len(rows(run, "steps"))) == ("failed", 1)
 
 
 def test_a_crash_marks_the_run_failed_and_keeps_its_steps(llama, tmp_path):
-    with pytest.raises(RuntimeError, match="verifier broke"):
-        harness("run", *quick(llama, tmp_path), *SCRIPTED, "+task.raise_at=3")
+    assert harness("run", *quick(llama, tmp_path), *SCRIPTED, "+task.raise_at=3") == 1
     about = description(tmp_path / "sft_only-seed0")
     assert (about["status"], about["error"]) == ("failed", "RuntimeError: the verifier broke")
     assert len(rows(tmp_path / "sft_only-seed0", "steps")) == 2

@@ -1,0 +1,158 @@
+"""Sends packs to Ray, or to Slurm through submitit. A pack goes on from its checkpoint, so a retry is all it needs.
+
+Every machine must see `out`, the data and the working folder at the same paths.
+"""
+
+import dataclasses
+import logging
+import os
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+from unittest.mock import patch
+
+from harness.errors import UserError, require
+from harness.placement import has_work
+from harness.setup import Setup
+from harness.sweep import Placed, train_here
+from harness.tracking.folder import RunFolder
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class PackJob:
+    """Plain settings, so that it travels light."""
+
+    runs: Sequence[tuple[Path, dict[str, Any], int, Sequence[str]]]
+    folder: Path
+    import_paths: Sequence[str]
+
+    def __call__(self) -> None:
+        os.chdir(self.folder)
+        sys.path += [path for path in self.import_paths if path not in sys.path]
+        logging.basicConfig(format="%(message)s")
+        logging.getLogger("harness").setLevel(logging.INFO)
+        train_here(
+            [[Placed(path, Setup.of(settings), position, siblings) for path, settings, position, siblings in self.runs]]
+        )
+
+    def checkpoint(self) -> Any:
+        """submitit calls this on pre-emption or at the time limit, and requeues what it returns."""
+        return import_module("submitit.helpers").DelayedSubmission(self)
+
+
+def _jobs(groups: Sequence[Sequence[Placed]], runs_per_pack: int) -> list[PackJob]:
+    require(runs_per_pack >= 1, "hydra.launcher.runs_per_pack", "at least 1", runs_per_pack)
+    # Cut before the finished ones are left out, so that the same command always makes the same packs.
+    packs = [group[start : start + runs_per_pack] for group in groups for start in range(0, len(group), runs_per_pack)]
+    return [
+        PackJob(
+            [(run.path, dataclasses.asdict(run.setup.config), run.position, run.siblings) for run in pack],
+            Path.cwd(),
+            sys.path,
+        )
+        for pack in packs
+        if any(has_work(RunFolder(run.path), run.setup) for run in pack)
+    ]
+
+
+def _optional(package: str, extra: str) -> Any:
+    try:
+        return import_module(package)
+    except ImportError as error:
+        raise UserError(f'hydra/launcher: it needs {package}. In the checkout: pip install ".[{extra}]"') from error
+
+
+def _collect(jobs: Sequence[PackJob], results: Sequence[Any]) -> None:
+    """Waits for all, since one pack's failure must not cost the others."""
+    mistakes = []
+    for job, result in zip(jobs, results, strict=True):
+        try:
+            result()
+        except Exception as error:
+            cause = str(error).strip().splitlines()[-1]
+            log.error("The pack of %s failed: %s", job.runs[0][0].name, cause)
+            if not any(RunFolder(path).description for path, *_ in job.runs):
+                mistakes.append(cause)
+    if mistakes and len(mistakes) == len(jobs):
+        raise UserError(f"no pack could start: {mistakes[0]}")
+
+
+@contextmanager
+def local_ray_only() -> Iterator[None]:
+    """A cluster that is started inside this listens on loopback, and contacts nothing else.
+
+    Ray's dashboard process asks cloud metadata addresses and reports home even with usage statistics off. No option
+    leaves it out, hence the patch.
+    """
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+    _optional("ray", "ray")
+    with patch("ray._private.node.Node.start_api_server"):
+        yield
+
+
+def on_ray(
+    groups: Sequence[Sequence[Placed]],
+    *,
+    address: str | None,
+    runs_per_pack: int,
+    gpus_per_pack: float | None,
+    cpus_per_pack: int | None,
+    retries: int,
+) -> None:
+    if not (jobs := _jobs(groups, runs_per_pack)):
+        return
+    address = address or os.environ.get("RAY_ADDRESS")
+    with nullcontext() if address else local_ray_only():
+        ray = _optional("ray", "ray")
+        if ours := not ray.is_initialized():
+            try:
+                ray.init(address=address or "local")
+            except ConnectionError as error:
+                raise UserError(f"hydra.launcher.address: no Ray cluster answers at {address}: {error}") from error
+    try:
+        nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+        gpus = float(any(node.get("GPU") for node in nodes)) if gpus_per_pack is None else gpus_per_pack
+        # Ray gives a task as many threads as it asks CPUs for: by default, its share of the smallest node.
+        shares = [node["CPU"] / max(1, node.get("GPU", 0) / gpus if gpus else len(jobs) / len(nodes)) for node in nodes]
+        cpus = cpus_per_pack or max(1, int(min(shares, default=1)))
+        # A process per pack, so that its model's memory is returned.
+        train = ray.remote(num_gpus=gpus, num_cpus=cpus, max_retries=retries, max_calls=1)(_call)
+        _collect(jobs, [lambda pending=pending: ray.get(pending) for pending in map(train.remote, jobs)])
+    finally:
+        if ours:
+            ray.shutdown()
+
+
+def _call(job: PackJob) -> None:
+    job()
+
+
+def on_submitit(
+    groups: Sequence[Sequence[Placed]],
+    *,
+    cluster: str,
+    runs_per_pack: int,
+    max_requeues: int,
+    parameters: Mapping[str, Any],
+) -> None:
+    if not (jobs := _jobs(groups, runs_per_pack)):
+        return
+    submitit, logs = _optional("submitit", "slurm"), groups[0][0].path.parent / ".submitit"
+    try:
+        limits = {f"{cluster}_max_num_timeout": max_requeues}
+        executor = submitit.AutoExecutor(folder=logs, cluster=cluster, **limits)
+        executor.update_parameters(
+            name="harness", **{key: item for key, item in parameters.items() if item is not None}
+        )
+        with executor.batch():
+            submitted = [executor.submit(job) for job in jobs]
+    except (NameError, RuntimeError) as error:
+        raise UserError(f"hydra/launcher: submitit cannot submit to {cluster}: {error}") from error
+    log.info("Submitted %s. Their logs are in %s", ", ".join(job.job_id for job in submitted), logs)
+    _collect(jobs, [job.result for job in submitted])

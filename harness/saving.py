@@ -1,0 +1,43 @@
+"""When a pack is checkpointed, and the order in which a run is closed so that a crash at any point loses nothing."""
+
+from collections.abc import Sequence
+from time import perf_counter
+
+from harness import checkpoints
+from harness.engine.engine import Engine
+from harness.run import Run
+
+_WORK_PER_SAVE = 100
+_GUESSED_BYTES_PER_SECOND = 5e8
+
+
+class PackSaver:
+    def __init__(self, engine: Engine, runs: Sequence[Run]) -> None:
+        self._engine = engine
+        if point := runs[0].resumed_from:
+            engine.take_sizes(point.state["batch_sizes"])
+        self._saved_at = perf_counter()
+        self._cost_seconds = len(runs) * 12 * engine.shape.parameters / _GUESSED_BYTES_PER_SECOND
+
+    def after_step(self, runs: Sequence[Run]) -> None:
+        if any(run.done or self._due(run) for run in runs):
+            began = perf_counter()
+            mates, state = [run.folder.path.name for run in runs], {"batch_sizes": self._engine.sizes}
+            for run in runs:
+                tensors, commit = run.optimizer.state(), run.optimizer.commit
+                checkpoints.write(run.folder, tensors, step=run.step, commit=commit, mates=mates, state=state)
+            for run in runs:  # only now is there a newer step that all of them have
+                checkpoints.keep_only(run.folder, run.step)
+            self._saved_at = perf_counter()
+            self._cost_seconds = self._saved_at - began
+        self.finish_done(runs)
+
+    def _due(self, run: Run) -> bool:
+        if every := run.config.train.checkpoint_every:
+            return run.step % every == 0
+        return perf_counter() - self._saved_at >= _WORK_PER_SAVE * self._cost_seconds
+
+    def finish_done(self, runs: Sequence[Run]) -> None:
+        for run in runs:
+            if run.done and run.active:
+                run.finish()
