@@ -53,7 +53,7 @@ def test_mixture_is_the_ten_arms_by_three_seeds_in_one_folder():
 
 
 def test_the_manuals_own_arm_composes(tmp_path):
-    example = (ROOT / "docs/configuration.md").read_text().partition("```yaml\n")[2].partition("```")[0]
+    example = (ROOT / "docs/extending.md").read_text().partition("```yaml\n")[2].partition("```")[0]
     (tmp_path / "mine/arm").mkdir(parents=True)
     (tmp_path / "mine/arm/gentle.yaml").write_text(example)
     [setup] = composed("--config-dir", "mine", "arm=gentle")

@@ -1,0 +1,2 @@
+_target_: spelling.Strict
+most_tokens: 12

@@ -1,0 +1,2 @@
+_target_: spelling.Reversal
+letters: 3
