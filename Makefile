@@ -16,7 +16,7 @@ test: .venv/.dev
 	$(BIN)/pytest
 
 bench: .venv/.bench
-	$(BIN)/python -m benchmarks.versus_trl short long_replies long_prompts --humaneval $(HUMANEVAL)
+	$(BIN)/python -m benchmarks.versus_trl short long_replies long_prompts long_both --humaneval $(HUMANEVAL)
 
 # Installs nothing, so that it works offline. It needs the dev and bench extras in $(BIN)'s environment.
 gpu-check:

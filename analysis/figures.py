@@ -148,6 +148,8 @@ def curves(mixture: Mixture) -> Figure | None:
     figure, panels = canvas.panels(count, 1.35 if len(arms) > 3 else 2, rows=math.ceil(len(arms) / count), **margins)
     validation = evals[evals["split"] == "validation"].groupby(["arm", "step"])["correct"].mean()
     window = max(1, min(10, int(steps["step"].max()) // 4))
+    highest = max(steps.groupby("run")["correct_rate"].rolling(window).mean().max(), *validation, 0)
+    top = next((limit for limit in (0.2, 0.4, 0.6, 0.8) if highest < 0.9 * limit), 1.0)
     for index, (axes, arm) in enumerate(zip(panels, arms, strict=False)):
         rates = steps[steps["arm"] == arm].pivot(index="step", columns="run", values="correct_rate")
         smooth = rates.rolling(window, min_periods=1, center=True).mean().where(rates.notna())
@@ -155,8 +157,8 @@ def curves(mixture: Mixture) -> Figure | None:
         axes.plot(smooth.mean(axis=1), color=GAIN, linewidth=1.5)
         if arm in validation.index.get_level_values(0):
             axes.plot(validation[arm], "o-", color=INK, markersize=3, linewidth=0.8, clip_on=False)
-        axes.set(title=canvas.wrapped(arm, 104 // max(2, count)), xlim=(0, steps["step"].max()), ylim=(0, 1))
-        axes.set_yticks([0, 0.5, 1], ["", "", ""] if index % count else ["0%", "50%", "100%"])
+        axes.set(title=canvas.wrapped(arm, 104 // max(2, count)), xlim=(0, steps["step"].max()), ylim=(0, top))
+        axes.set_yticks([0, top / 2, top], ["" if index % count else f"{top * half / 2:.0%}" for half in range(3)])
         axes.xaxis.set_major_locator(MaxNLocator(3, integer=True, steps=[1, 2, 5, 10]))
         axes.set(xlabel="Step" * (index >= len(arms) - count), ylabel="" if index % count else "Correct")
     for spare in panels[len(arms) :]:

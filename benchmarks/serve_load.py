@@ -99,7 +99,9 @@ async def load(server, port, options):
         async def watch():
             for _ in range(10):
                 await asyncio.sleep(options.seconds / 10)
-                memory.append(round(server.memory_info().rss / 1e6))
+                memory.append(
+                    round(sum(each.memory_info().rss for each in (server, *server.children(recursive=True))) / 1e6)
+                )
 
         await asyncio.gather(watch(), *(user(Random(seed)) for seed in range(options.clients)))
         seconds = time.monotonic() - began

@@ -60,7 +60,7 @@ class Engine:
         self._decode_rows = config.engine.decode_rows or (256 if on_cpu else 2048)
         self._cache_tokens = int(0.3 * free / footprint.cache_bytes_per_token)
         fitting_tokens = max(1, int(0.25 * free / footprint.activation_bytes_per_token))
-        self._batch_tokens = config.engine.micro_batch_tokens or min(fitting_tokens, 1024 if on_cpu else 16384)
+        self._batch_tokens = config.engine.micro_batch_tokens or min(fitting_tokens, 2560 if on_cpu else 16384)
         self._logit_positions = max(1, int(min(0.01 * free, 2**25 if on_cpu else 2**30) / (4 * footprint.vocabulary)))
         self._logit_rows = max(1, int(0.01 * free / (4 * footprint.vocabulary)))
 

@@ -54,3 +54,9 @@ def keep_freed_memory() -> None:
         mallopt, trim_threshold, mmap_max = ctypes.CDLL(None).mallopt, -1, -4
         mallopt(mmap_max, 0)
         mallopt(trim_threshold, -1)
+
+
+def return_freed_memory() -> None:
+    """For a process that runs for days, in which what `keep_freed_memory` keeps would fragment and grow."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -5,7 +5,7 @@ from time import monotonic
 from typing import Any
 
 from harness.engine.engine import Engine
-from harness.engine.hardware import without_cudnn_attention
+from harness.engine.hardware import return_freed_memory, without_cudnn_attention
 from harness.records import Messages
 from harness.serve.background import Work
 from harness.serve.chat import Chat, ChatBatcher
@@ -16,6 +16,7 @@ from harness.serve.store import Store, prompt_key
 from harness.serve.trainer import Trainer
 
 _NAP_SECONDS = 0.1
+_TRIM_SECONDS = 20
 _CHAT_TIME_PER_TRAINING_TIME = 2
 
 
@@ -66,9 +67,12 @@ class Service:
 
     def _take_turns(self) -> None:
         work: Work[None] | None = None
-        credit = 0.0
+        credit, trimmed_at = 0.0, monotonic()
         while not self.stopping:
             self._wake.clear()
+            if monotonic() - trimmed_at > _TRIM_SECONDS:
+                return_freed_memory()
+                trimmed_at = monotonic()
             began = monotonic()
             if busy := self._chats.busy:
                 self._chats.step(self.trainer.served)
