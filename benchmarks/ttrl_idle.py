@@ -1,9 +1,9 @@
 """Serves the default model with TTRL on, asks it some questions, leaves it idle, and prints what the gate decided.
 
-    python -m benchmarks.ttrl_idle helpful --out runs/ttrl
+    python -m benchmarks.ttrl_idle mixed --out runs/ttrl
     python -m benchmarks.ttrl_idle harmful --out runs/ttrl-harmful
 
-`helpful` asks logic questions of the gate's kinds. `harmful` asks questions to which the model gives one wrong answer
+`mixed` asks logic questions of the gate's kinds. `harmful` asks questions to which the model gives one wrong answer
 again and again. The server never sees an answer; this script does, to say how often the votes were right.
 """
 
@@ -20,7 +20,7 @@ from harness.tasks.logic import LogicTasks
 from harness.tracking.folder import RunFolder
 
 QUESTIONS = {
-    "helpful": lambda: LogicTasks().tasks("train"),
+    "mixed": lambda: LogicTasks().tasks("train"),
     "harmful": lambda: [
         task
         for task in LogicTasks(domains=["boolean", "propositional", "syllogism"]).tasks("train")

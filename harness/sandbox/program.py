@@ -13,6 +13,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from time import monotonic
+from typing import Any
 
 import psutil
 
@@ -36,6 +37,13 @@ class Sandbox:
 
 class Failed(Exception):
     """The program gave no result. The text goes on from the call's name: "raised ValueError"."""
+
+
+def unpickled(payload: bytes) -> Any:
+    try:
+        return load_plain(payload)
+    except Exception as error:  # a program can write to its channel itself
+        raise Failed("returned something unreadable") from error
 
 
 def _refusal(cause: str) -> UserError:
@@ -80,7 +88,7 @@ class Program:
         self._pid, self._blocked_seconds, self.cpu_seconds = 0, 0.0, 0.0
         self._channel.sendall(pickle.dumps((code, entry_point, view, CPU_SECONDS, int(sandbox.memory_gb * 2**30))))
         try:
-            self._pid = load_plain(self.result(CPU_SECONDS))  # sent before any of the program runs
+            self._pid = self.value(CPU_SECONDS)  # sent before any of the program runs
         except Failed as error:
             raise _refusal(str(error).removeprefix("raised ")) from error
 
@@ -114,6 +122,9 @@ class Program:
         if not returned:
             raise Failed(f"raised {payload.decode(errors='replace')[:300]}")
         return payload
+
+    def value(self, cpu_seconds: float) -> Any:
+        return unpickled(self.result(cpu_seconds))
 
     def _take(self, count: int) -> bytes:
         while len(self._buffer) - self._read < count:
@@ -167,6 +178,6 @@ def printed_by(sandbox: Sandbox, code: str) -> str | Failed:
     """What a script prints."""
     with Program(sandbox, code) as program:
         try:
-            return str(load_plain(program.result(LOADING_SECONDS)))
+            return str(program.value(LOADING_SECONDS))
         except Failed as failure:
             return failure

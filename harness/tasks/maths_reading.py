@@ -9,6 +9,7 @@ from harness.records import Response
 from harness.tasks.logic_answers import NUMBER_WORDS
 from harness.tasks.stated import Stretch, marked_answers, visible
 
+_LAST_CHARACTERS = 20_000
 _SCALES = {"hundred": 10**2, "thousand": 10**3, "million": 10**6, "billion": 10**9, "dozen": 12}
 _NUMBER = re.compile(
     r"(?<![\w.^_])(?<!\d:)(?P<minus>(?<![\d)] )(?<![)}])[-−–])?(?:\\?[$€£] ?)?(?P<inner_minus>(?<=[$€£])-)?"
@@ -161,4 +162,4 @@ def read_values(response: Response) -> list[Value] | str:
     reply = visible(response).trimmed()
     if len(reply.text) < 300 and "\n" not in reply.text and not _is_prose(reply.text):
         return _stated_values(reply, response.text) or "no answer"
-    return _values(reply)[-1:] or "no answer"
+    return _values(reply.part(max(0, len(reply.text) - _LAST_CHARACTERS)))[-1:] or "no answer"

@@ -10,12 +10,12 @@ from itertools import pairwise
 
 from harness.records import Response
 
-_LONGEST_ANSWER = 2000
+_LONGEST_ANSWER, _MOST_ANSWERS = 2000, 100
 _DECORATION = ' \t\r\n*_`"“”'
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*(?:\{|(?<= )([^\s$]+))")
 _BRACE = re.compile(r"\\.|[{}]")
-_TAG = re.compile(r"<answer>\s*([^<]{1,2000}?)\s*</answer>", re.I)
-_HASHES = re.compile(r"(?<!#)####(?!#)[ \t]*\n?[ \t]*([^\n#]*[^\s#])")
+_TAG = re.compile(r"<answer>([^<]{1,2000})</answer>", re.I)
+_HASHES = re.compile(r"(?<!#)####(?!#)[ \t]{0,20}\n?([^\n#]{0,2000}[^\s#])")
 # Markdown's fourth level of heading looks like GSM8K's marker.
 _HEADING = re.compile(
     r"\W*(?:\d+[.):] +\W*[A-Za-z]|(?:step|part|case|method|example|solution|explanation|conclusion|summary|check|"
@@ -75,7 +75,7 @@ def marked_answers(response: Response) -> list[Stretch]:
                 for index, (before, after) in enumerate(pairwise(found), 1)
                 if _CORRECTION.search(response.text, before.end, after.start)
             ]
-            return found[max(corrections, default=0) :]
+            return found[max(corrections, default=0) :][-_MOST_ANSWERS:]
     return []
 
 
@@ -88,8 +88,8 @@ def _marks(reply: Stretch) -> Iterator[Stretch]:
             end = closing
             yield Stretch(reply.text[box.end() : end], reply.start + box.end(), boxed=True).stripped()
     for mark in (*_TAG.finditer(reply.text), *_HASHES.finditer(reply.text)):
-        if not _BOX.search(mark[1]) and not (mark.re is _HASHES and _HEADING.match(mark[1][:_LONGEST_ANSWER])):
-            yield reply.part(*mark.span(1))
+        if not _BOX.search(mark[1]) and not (mark.re is _HASHES and _HEADING.match(mark[1])):
+            yield reply.part(*mark.span(1)).stripped()
 
 
 def _closing_brace(text: str, start: int) -> int | None:

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 
 from harness.cache import atomic_write
 from harness.errors import UserError
-from harness.sandbox.program import CPU_SECONDS, LOADING_SECONDS, Failed, Program, Sandbox
+from harness.sandbox.program import CPU_SECONDS, LOADING_SECONDS, Failed, Program, Sandbox, unpickled
 from harness.sandbox.wire import LongList, load_plain
 
 SUITE_FORMAT = 1
@@ -106,11 +106,7 @@ def _run_part(program: Program, entry_point: str, file: BinaryIO) -> str:
 def _compare(entry_point: str, arguments: Sequence[Any], output: bytes, expected: bytes, tolerance: float) -> None:
     from harness.tasks.code.oracles import accepts
 
-    wanted = load_plain(expected)
-    try:
-        value = load_plain(output)
-    except Exception as error:
-        raise Failed("returned something unreadable") from error
+    value, wanted = unpickled(output), load_plain(expected)
     if not accepts(entry_point, arguments, value, wanted, tolerance):
         raise Failed(f"returned {_brief(value)}, but should return {_brief(wanted)}")
 

@@ -18,7 +18,8 @@ _OTHER_LANGUAGES = {"bash", "sh", "shell", "console", "json", "output", "javascr
 _STATEMENT_START = re.compile(r"^(?=[^\s#)\]}])(?!(?:else|elif|except|finally)\b)", re.M)
 _OPENS_CODE = re.compile(r"(?:async def|def|class) \w|@\w|[\w, \[\]]+ ?=")
 _UNFINISHED = re.compile(r"was never closed|unterminated triple-quoted|unexpected EOF")
-_MOST_JOINED = 100
+_MOST_JOINED, _JOINS_PER_BLOCK = 100, 1000
+"""So that a reply that opens a bracket on every line costs no more than any other."""
 _DEMO_CALLS = {"print", "input", "exit", "quit", "unittest", "doctest", "pytest"}
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
@@ -74,6 +75,7 @@ def _statements(block: str) -> Iterator[ast.stmt | tuple[str, SyntaxError]]:
         yield from whole
         return
     chunks, start = [chunk for chunk in _STATEMENT_START.split(block) if chunk.strip()], 0
+    joins = 0
     while start < len(chunks):
         end, first = start + 1, parse(chunks[start])
         parsed = first
@@ -82,6 +84,7 @@ def _statements(block: str) -> Iterator[ast.stmt | tuple[str, SyntaxError]]:
             and end < min(len(chunks), start + _MOST_JOINED)
             and _OPENS_CODE.match(chunks[start])
             and (_UNFINISHED.search(parsed.msg) or chunks[end - 1].startswith("@"))
+            and (joins := joins + 1) <= _JOINS_PER_BLOCK
         ):
             end += 1
             parsed = parse("".join(chunks[start:end]))

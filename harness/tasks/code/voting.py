@@ -11,7 +11,7 @@ from typing import Any
 
 from harness.records import Ballot
 from harness.sandbox.program import LOADING_SECONDS, Failed, Program, Sandbox
-from harness.sandbox.wire import Opaque, load_plain
+from harness.sandbox.wire import Opaque
 from harness.tasks.code.extraction import parse, statements_of
 
 _RESULT = re.compile(r"\s*(?:#\s*)?(?:==>|==|=>|➞|->|=|should return|returns?|\n)\s*(.+)")
@@ -88,7 +88,7 @@ def cast(sandbox: Sandbox, code: str, examples: Examples) -> Ballot:
         try:
             program.result(LOADING_SECONDS)
             program.call_with_each(pickle.dumps([()]))
-            results, held = load_plain(program.result(1.0))
+            results, held = program.value(1.0)
         except Failed as failure:
             return Ballot(None, why_none=str(failure))
     if all(result is None for result in results) and not (held and all(held)):
