@@ -37,7 +37,7 @@ WORKLOADS = {
     "short": Workload(prompts=4, new_tokens=24, sweep_runs=7, steps=7),
     "long_replies": Workload(prompts=4, new_tokens=256, sweep_runs=7, steps=3),
     "long_prompts": Workload(prompts=4, new_tokens=24, sweep_runs=7, steps=4, humaneval=True),
-    "long_both": Workload(prompts=4, new_tokens=256, sweep_runs=7, steps=3, humaneval=True),
+    "long_both": Workload(prompts=4, new_tokens=256, sweep_runs=7, steps=2, humaneval=True),
     "gpu": Workload(prompts=1, new_tokens=512, sweep_runs=21, steps=3, on_gpu=True),
 }
 

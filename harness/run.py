@@ -73,10 +73,9 @@ class Run:
 
     @property
     def shares_due(self) -> bool:
-        """First halfway through an interval, since KL has no gradient at the start, or at the end of a shorter run."""
-        every, last = self.config.train.gradient_shares_every, self.history.last_measured
-        due = last + every if last else min(-(-every // 2), self.config.train.steps)
-        return bool(every) and self.step + 1 >= due
+        """A step with nothing to train on passes its turn to the next."""
+        every = self.config.train.gradient_shares_every
+        return bool(every) and self.step + 1 >= self.history.last_measured + every
 
     def next_tasks(self) -> Sequence[Task]:
         """Decided by the seed alone. An epoch is whole steps, so that no step holds a task twice."""

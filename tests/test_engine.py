@@ -307,3 +307,17 @@ def test_auto_device_prefers_an_accelerator(cuda, mps, expected, monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: cuda)
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: mps)
     assert hardware.pick_device(ModelConfig()).type == expected
+
+
+def test_the_cpu_allocators_refusal_counts_as_out_of_memory():
+    with pytest.raises(RuntimeError) as refusal:
+        torch.empty(2**58, dtype=torch.uint8)
+    assert hardware.is_out_of_memory(refusal.value)
+    assert not hardware.is_out_of_memory(RuntimeError("shapes differ"))
+
+
+def test_a_containers_memory_limit_is_respected(tmp_path, monkeypatch):
+    (tmp_path / "memory.max").write_text("3000\n")
+    (tmp_path / "memory.stat").write_text("anon 1000\nfile 1500\n")
+    monkeypatch.setattr(hardware, "_own_cgroups", lambda: [tmp_path / "unlimited", tmp_path])
+    assert hardware.free_bytes(torch.device("cpu")) == 2000

@@ -40,6 +40,7 @@ def grades(pairs):
         ("18", "The answer is not 16. It is 18."),
         ("18", "The answer is 16. Wait, I forgot two. The answer is 18."),
         ("18", "The answer is eighteen."),
+        ("18", "Each answer is worth 2, and 8 * 2 points/answer = 16. The answer is 18."),
         ("18", "<answer>18</answer> in 2 ways"),
         ("18", "It costs $5 and then $13, so $18 in all."),
         ("18", "So $x = 18$."),

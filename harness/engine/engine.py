@@ -6,8 +6,6 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-import torch
-
 from harness.config import Config
 from harness.engine import hardware
 from harness.engine.adapters import Adapter, AdapterShape
@@ -118,8 +116,9 @@ class Engine:
             try:
                 with hardware.without_cudnn_attention():
                     return work(items)
-            except torch.OutOfMemoryError:
-                if max(self._decode_rows, self._batch_tokens, self._logit_positions) == 1:
+            except RuntimeError as error:
+                smallest = max(self._decode_rows, self._batch_tokens, self._logit_positions) == 1
+                if smallest or not hardware.is_out_of_memory(error):
                     raise
             self._decode_rows, self._batch_tokens, self._logit_positions = (
                 max(1, size // 2) for size in (self._decode_rows, self._batch_tokens, self._logit_positions)

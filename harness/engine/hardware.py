@@ -3,6 +3,7 @@
 import ctypes
 import platform
 from contextlib import AbstractContextManager
+from pathlib import Path
 
 import psutil
 import torch
@@ -10,6 +11,8 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from harness.config import ModelConfig
 from harness.errors import require
+
+_CGROUPS = Path("/sys/fs/cgroup")
 
 
 def pick_device(config: ModelConfig) -> torch.device:
@@ -36,7 +39,28 @@ def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         cached = torch.cuda.memory_reserved() - torch.cuda.memory_allocated()
         return torch.cuda.mem_get_info()[0] + cached
-    return psutil.virtual_memory().available
+    available = psutil.virtual_memory().available
+    # In a container or a Slurm job, the machine has more than this process may use.
+    for group in _own_cgroups():
+        if (file := group / "memory.max").is_file() and (limit := file.read_text().strip()).isdecimal():
+            held = int((group / "memory.stat").read_text().split()[1])  # `anon` comes first; file caches can go
+            available = min(available, max(0, int(limit) - held))
+    return available
+
+
+def _own_cgroups() -> list[Path]:
+    membership = Path("/proc/self/cgroup")
+    lines = membership.read_text().splitlines() if membership.exists() else []
+    own = [Path(line.removeprefix("0::/")) for line in lines if line.startswith("0::/")]
+    return [_CGROUPS / group for path in own for group in (path, *path.parents)]
+
+
+def is_out_of_memory(error: RuntimeError) -> bool:
+    return (
+        isinstance(error, torch.OutOfMemoryError)
+        or "can't allocate memory" in str(error)
+        or "MPS backend out" in str(error)
+    )
 
 
 def peak_device_bytes(device: torch.device) -> int | None:
