@@ -23,7 +23,8 @@ _HEADING = re.compile(
     re.I,
 )
 _PHRASE = re.compile(
-    r"(?:(?<!/)(?<!per )\banswer\b[ *_]*(?:to \w+ (?:question|problem) )?(?:is\b(?! not\b| worth\b|n't)|would be\b|should be\b|[:=])"
+    r"(?:(?<!/)(?<!per )\banswer\b[ *_]*(?:to \w+ (?:question|problem) )?"
+    r"(?:is\b(?! not\b| worth\b|n't)|would be\b|should be\b|[:=])"
     r"|^[ #*_]*(?:final )?answer[ *_]*$|(?-i:^A:))[\s*_:]*?(?=\s(?![\s*_:])|[^\s*_:])\s*",
     re.I | re.M,
 )
