@@ -56,6 +56,8 @@ def verdict(outcomes: Outcomes) -> list[str]:
         )
     if len(worse):
         lines.append(f"{_listed(list(worse['arm'][::-1]))} fell below the cold model by more than noise.")
+    if (scored["seeds"] == 1).any():
+        lines.append("For an arm with one seed, noise means only the choice of tasks.")
     if scored["detectable"].notna().any():
         size = 100 * scored["detectable"].median()
         lines.append(f"A true change of less than about {size:.0f} points would often go undetected at this size.")

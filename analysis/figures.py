@@ -89,7 +89,7 @@ def real_mixture(mixture: Mixture) -> Figure | None:
 
 
 def weights(mixture: Mixture) -> Figure | None:
-    scored = _scored(mixture).set_index("arm")
+    scored = _scored(mixture).set_index("arm").sort_index()  # in order of score, equal weights would seem to slope
     table = mixture.objectives.pivot(index="arm", columns="objective", values="weight").reindex(scored.index).fillna(0)
     varying = [name for name in mixture.objectives["objective"].unique() if table[name].nunique() > 1]
     if not varying:

@@ -114,7 +114,7 @@ async def load(server, port, options):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("servers", nargs="*", default=["harness", "transformers", "transformers-batching"])
+    parser.add_argument("servers", nargs="*", default=["harness", "transformers-batching"])
     parser.add_argument("--seconds", type=float, default=300)
     parser.add_argument("--clients", type=int, default=32)
     options = parser.parse_args()

@@ -12,7 +12,7 @@ hydra:
 
 train:
   steps: 20
-  gradient_shares_every: 15
+  gradient_shares_every: 18
 sampling:
   max_new_tokens: 96
 eval:

@@ -73,9 +73,9 @@ class Run:
 
     @property
     def shares_due(self) -> bool:
-        """A step with nothing to train on passes its turn to the next."""
-        every = self.config.train.gradient_shares_every
-        return bool(every) and self.step + 1 >= self.history.last_measured + every
+        """A step with nothing to train on passes its turn on. The first is early, to leave steps for that."""
+        every, last = self.config.train.gradient_shares_every, self.history.last_measured
+        return bool(every) and self.step + 1 >= (last + every if last else every - every // 6)
 
     def next_tasks(self) -> Sequence[Task]:
         """Decided by the seed alone. An epoch is whole steps, so that no step holds a task twice."""

@@ -34,7 +34,7 @@ def test_the_parts_add_up_to_the_whole_and_measuring_changes_nothing(losses, lla
     assert rows(tmp_path / "with/sft_only-seed0", "steps")[0]["gradient"]["share"] == {"sft": 1}
 
 
-@pytest.mark.parametrize(("steps", "measured"), [(3, []), (20, [8, 16])])
+@pytest.mark.parametrize(("steps", "measured"), [(3, []), (20, [7, 15])])
 def test_it_is_measured_on_a_sample_of_steps(steps, measured, llama, tmp_path):
     options = [f"train.steps={steps}", "train.gradient_shares_every=8", "eval.limit=0"]
     assert harness("run", *quick(llama, tmp_path), *options) == 0
