@@ -40,13 +40,15 @@ class Mixture:
         """By arm, objective and outcome, which is `submitted` or the reason for a drop. Sums over seeds."""
         counts: Counter[tuple[str, str, str]] = Counter()
         tokens: Counter[tuple[str, str, str]] = Counter()
+        heaviest: dict[tuple[str, str, str], float] = defaultdict(float)
         for arm, path in zip(self.runs["arm"], self.runs["path"], strict=True):
             for row in read_rows(path, "ledger"):
                 key = arm, row["objective"], row["reason"] or row["status"]
                 counts[key] += 1
                 tokens[key] += row["tokens"]
-        rows = [[*key, counts[key], tokens[key]] for key in sorted(counts)]
-        return pd.DataFrame(rows, columns=["arm", "objective", "outcome", "routes", "tokens"])
+                heaviest[key] = max(heaviest[key], row.get("weight", 0))
+        rows = [[*key, counts[key], tokens[key], heaviest[key]] for key in sorted(counts)]
+        return pd.DataFrame(rows, columns=["arm", "objective", "outcome", "routes", "tokens", "weight"])
 
     def _cells(self, arm: Any, column: str) -> list[dict[str, Any]]:
         return [cell for cell in self.steps[arm][column] if isinstance(cell, dict)] if arm in self.steps else []
@@ -59,6 +61,10 @@ class Mixture:
         rows = []
         for arm, runs in self.runs.groupby("arm", sort=False):
             weights, gradients = runs["config"].iloc[0]["arm"]["weights"], self._cells(arm, "gradient")
+            # A served spec can name an objective that its arm does not.
+            own_routes = self.routes[(self.routes["arm"] == arm) & ~self.routes["objective"].isin(weights)]
+            extra = own_routes.groupby("objective")["weight"].max()
+            weights = weights | extra[extra > 0].to_dict()
             # Absolute values, since GRPO's loss has either sign.
             losses = pd.DataFrame(self._cells(arm, "losses")).abs().sum()
             for objective, weight in weights.items():

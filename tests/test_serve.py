@@ -231,6 +231,8 @@ class TestTraining:
             )
             assert client.http.post("/train", json={"entries": entries, "wait": 60}).json()["status"] == "accepted"
         assert set(rows(client.run, "steps")[0]["losses"]) == {"sft", "coh", "kto", "unlike", "kl"}
+        assert harness("report", tmp_path) == 0
+        assert pd.read_csv(tmp_path / "report/objectives.csv")["submitted"].tolist() == [1] * 5
         assert all(each["logprob"] < 0 for each in rows(client.run, "specs")[0]["baseline"])
 
     def test_an_id_makes_sending_again_harmless(self, llama, tmp_path):
