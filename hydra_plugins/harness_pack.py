@@ -77,6 +77,7 @@ class GridSweeper(BasicSweeper):
             return super().sweep(arguments)
         # Hydra saves the command line before anything has checked it, and over an earlier sweep's.
         assert self.config is not None
+        _ = self.config.out  # resolved now, so that every job inherits one value of `${now:...}`
         with TemporaryDirectory() as scratch, flag_override(self.config.hydra, "readonly", False):
             self.config.hydra.sweep.dir = scratch
             return super().sweep(arguments)

@@ -2,12 +2,14 @@
 
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 from support import composed, harness
 
 from harness import packs
+from harness.hydra_app import Command
 from harness.liveness import refusal
 
 ROOT = Path(__file__).parents[1]
@@ -50,6 +52,12 @@ def test_mixture_is_the_ten_arms_by_three_seeds_in_one_folder():
             tuple(config.arm.weights[name] for name in ("sft", "coh", "kto", "unlike", "kl"))
             == MIXTURES[config.arm.name]
         )
+
+
+def test_the_default_out_is_one_folder_even_if_the_clock_moves_on(monkeypatch):
+    prepare = Command.prepare
+    monkeypatch.setattr(Command, "prepare", lambda *given: (prepare(*given), time.sleep(1.05))[0])
+    assert len({setup.config.out for setup in composed("-m", "arm=default,grpo")}) == 1
 
 
 def test_the_manuals_own_arm_composes(tmp_path):
