@@ -1,0 +1,9 @@
+# One candidate of the search for `arm=recommended`: scored on validation, and never on the held-out split.
+# experiments/study.sh lists the candidates.
+train:
+  steps: 40
+  gradient_shares_every: 0
+eval:
+  every: 0
+  validation_limit: 500
+  heldout_limit: 0
