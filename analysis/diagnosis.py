@@ -10,7 +10,7 @@ import pandas as pd
 from .flips import Flips
 from .mixture import Mixture
 from .outcomes import Outcomes
-from .variants import method_settings
+from .variants import method_settings, own_settings
 
 LEVEL = 0.05
 _FEW_TASKS = 5
@@ -208,6 +208,10 @@ def caveats(outcomes: Outcomes) -> Iterator[str]:
     if len(scored):
         tasks = " or ".join(str(count) for count in scored["tasks"].unique())
         yield f"Accuracy is greedy, on {tasks} held-out tasks. Changes are in points, paired by task."
+    arms = outcomes.sweep.runs.drop_duplicates("arm")
+    for arm, own in zip(arms["arm"], own_settings(list(arms["config"])), strict=True):
+        if own:
+            yield f"{arm} has settings of its own: {', '.join(own)}."
     if len(code := scored.dropna(subset="base_accuracy")):
         scores = (
             f"{r['arm']} {r['cold_base_accuracy']:.1%} to {r['base_accuracy']:.1%}" for r in code.to_dict("records")

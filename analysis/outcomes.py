@@ -94,6 +94,19 @@ class Outcomes:
             tasks=("task_id", "nunique"), **{name: (column, "mean") for name, column in means.items()}
         ).reset_index()
 
+    @cached_property
+    def retention(self) -> pd.DataFrame:
+        """For arms with `task.train_domains`: the change on the domains that they trained on, and on the others."""
+        rows = []
+        for run in self.sweep.counted.drop_duplicates("arm").to_dict("records"):
+            if (trained := run["config"].get("task", {}).get("train_domains")) and run["arm"] in self._by_arm:
+                paired = self._by_arm[run["arm"]]
+                sides = np.where(paired["domain"].isin(trained), "trained", "other")
+                for side, own in paired.groupby(sides, sort=False):
+                    rows.append({"arm": run["arm"], "domains": side, **_heldout(own)})
+        columns = ["arm", "domains", "tasks", "cold_accuracy", "accuracy", "delta", "delta_low", "delta_high"]
+        return pd.DataFrame(rows, columns=columns)
+
 
 def _grid(rows: pd.DataFrame, column: str) -> pd.DataFrame:
     """Seeds × tasks."""

@@ -123,6 +123,7 @@ def _tables(outcomes: Outcomes, mixture: Mixture) -> dict[str, tuple[pd.DataFram
     objectives |= percents("weight_share", "loss_share", "gradient_share")
     pairs = {**plain("arm", "against", "seeds"), "lead [95%]": change, **tests}
     domains = {**plain("arm", "domain", "tasks"), **accuracies, "change": shown("delta", lambda d: f"{100 * d:+.1f}")}
+    retention = {**plain("arm", "domains", "tasks"), **accuracies, "change [95%]": change}
     cosines = {**plain("arm", "objective", "other"), "cosine": shown("cosine", "{:+.2f}"), **plain("steps")}
     votes = plain("arm", "kind", "prompts", "labelled") | percents("label_accuracy", "pass_at_1", "majority_at_k")
     gate = plain("arm", "fate", "first_commit", "last_commit", "tasks")
@@ -133,6 +134,7 @@ def _tables(outcomes: Outcomes, mixture: Mixture) -> dict[str, tuple[pd.DataFram
         "objectives": (mixture.objectives, Display.of(requested, objectives, 2)),
         "comparisons": (outcomes.comparisons, Display.of(outcomes.comparisons, pairs, 2)),
         "domains": (outcomes.domains, Display.of(outcomes.domains, domains, 2)),
+        "retention": (outcomes.retention, Display.of(outcomes.retention, retention, 2)),
         "cosines": (mixture.cosines, Display.of(mixture.cosines, cosines, 3)),
         "votes": (mixture.votes, Display.of(mixture.votes, votes, 2)),
         "gate": (mixture.gate, Display.of(mixture.gate, gate, 2)),

@@ -10,7 +10,7 @@ _INCIDENTAL = {
     *("seed", "out", "adapter", "samples", "wandb", "engine", "serve", "model.device", "arm.declared_drops"),
     *("train.judge_patience", "train.gradient_shares_every", "train.checkpoint_every", "eval.samples"),
     *("task.sandbox", "task.workers", "judge.api_key_env", "judge.concurrency", "judge.retries", "judge.cache"),
-    "judge.timeout_seconds",
+    *("judge.timeout_seconds", "arm.own_settings"),
 }
 # What a run folder means when it does not name these.
 _UNNAMED = {
@@ -18,6 +18,8 @@ _UNNAMED = {
     "train.collapse_window": "24",
     "train.collapse_share": "0.75",
     "eval.heldout_limit": "null",
+    "task.train_domains": "null",
+    "task.exclude_seed": "null",
 }
 
 
@@ -43,19 +45,43 @@ def _varying(settings: Sequence[Mapping[str, str]]) -> set[str]:
     return {key for key in set().union(*settings) if len({each.get(key) for each in settings}) > 1}
 
 
+def _owned(config: Mapping[str, Any], key: str) -> bool:
+    """An arm brings its own weights, routes and judge, and whatever else it declares."""
+    return any(f"{key}.".startswith(f"{own}.") for own in ("arm", "judge", *config["arm"].get("own_settings", ())))
+
+
 def labels(configs: Sequence[Mapping[str, Any]]) -> list[str]:
     """Each run's arm, then the settings that set it apart. Runs share a label only if they differ by seed alone."""
     settings = [method_settings(config) for config in configs]
     by_arm: dict[str, list[dict[str, str]]] = defaultdict(list)
     for each in settings:
         by_arm[each["arm.name"]].append(each)
-    # An arm brings its own weights, routes and judge, so those count only where they vary within it.
-    across = {key for key in _varying(settings) if key.partition(".")[0] not in ("arm", "judge")}
-    shown = {arm: sorted(across | _varying(runs)) for arm, runs in by_arm.items()}
+    arms = {each["arm.name"]: config for each, config in zip(settings, configs, strict=True)}
+    across = {
+        key
+        for key in _varying(settings)
+        if len({each.get(key) for each in settings if not _owned(arms[each["arm.name"]], key)}) > 1
+    }
+    # What an arm owns counts only where it varies within that arm.
+    shown = {
+        arm: sorted({key for key in across if not _owned(arms[arm], key)} | _varying(runs))
+        for arm, runs in by_arm.items()
+    }
+    return [" ".join([each["arm.name"], *_written(each, shown[each["arm.name"]])]) for each in settings]
+
+
+def own_settings(configs: Sequence[Mapping[str, Any]]) -> list[list[str]]:
+    """For each run, the values of `arm.own_settings` that are not the same in all of the runs."""
+    settings = [method_settings(config) for config in configs]
+    varying = sorted(key for key in _varying(settings) if key.partition(".")[0] not in ("arm", "judge"))
     return [
-        " ".join([each["arm.name"], *(f"{key}={_short(each[key])}" for key in shown[each["arm.name"]] if key in each)])
-        for each in settings
+        _written(each, [key for key in varying if _owned(config, key)])
+        for each, config in zip(settings, configs, strict=True)
     ]
+
+
+def _written(settings: Mapping[str, str], keys: Sequence[str]) -> list[str]:
+    return [f"{key}={_short(settings[key])}" for key in keys if key in settings]
 
 
 def _short(value: str) -> str:

@@ -26,6 +26,8 @@ class ArmConfig:
     """False withholds the tokenizer from routing, as the original's faulty runner did."""
     declared_drops: list[str] = field(default_factory=list)
     """Requested objectives that are known never to fire. Any other such objective is refused."""
+    own_settings: list[str] = field(default_factory=list)
+    """Keys outside `arm` that belong to the arm, such as a tuned `train.lr`. Reports list them apart from its name."""
     stop_on_collapse: bool = False
     """Stop once one answer wins `train.collapse_share` of the votes on the last `train.collapse_window` prompts."""
 

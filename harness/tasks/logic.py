@@ -25,14 +25,21 @@ class LogicTasks(TaskSource):
     seed: int = 0
     """Picks the tasks. It is apart from the run's seed, so that all seeds are scored on the same ones."""
     domains: list[str] = field(default_factory=lambda: list(DOMAINS))
+    train_domains: list[str] | None = None
+    """The domains to train on. The others are only scored, which shows what the model retains."""
+    exclude_seed: int | None = None
+    """Holds out no question that this seed holds out. That halves the split, since some domains have few."""
 
     def __post_init__(self) -> None:
         require(1 <= self.difficulty <= 5, "task.difficulty", "from 1 to 5", self.difficulty)
-        known = bool(self.domains) and set(self.domains) <= set(DOMAINS) and len(set(self.domains)) == len(self.domains)
-        require(known, "task.domains", f"a list of distinct names from {', '.join(DOMAINS)}", self.domains)
+        _check_names("task.domains", self.domains, list(DOMAINS))
+        if self.train_domains is not None:
+            _check_names("task.train_domains", self.train_domains, self.domains)
 
     def tasks(self, split: Split) -> Sequence[Task]:
-        by_domain = [_domain_tasks(domain, self.difficulty, self.seed, split) for domain in self.domains]
+        domains = (split == "train" and self.train_domains) or self.domains
+        exclude_seed = self.exclude_seed if split == "heldout" else None
+        by_domain = [_domain_tasks(domain, self.difficulty, self.seed, split, exclude_seed) for domain in domains]
         return [task for one_of_each in zip(*by_domain, strict=True) for task in one_of_each]
 
     def verify(self, responses: Sequence[Response]) -> list[Judgement]:
@@ -43,9 +50,18 @@ class LogicTasks(TaskSource):
         return [Ballot(None, found) if isinstance(found, str) else Ballot(found.value) for found in answers]
 
 
+def _check_names(key: str, names: Sequence[str], known: Sequence[str]) -> None:
+    fits = bool(names) and set(names) <= set(known) and len(set(names)) == len(names)
+    require(fits, key, f"a list of distinct names from {', '.join(known)}", names)
+
+
 @cache
-def _domain_tasks(domain: str, difficulty: int, seed: int, split: Split) -> list[Task]:
-    return list(islice(_generate(domain, difficulty, seed, split), _TASKS_PER_SHARE * _SPLIT_OF_HASH.count(split)))
+def _domain_tasks(domain: str, difficulty: int, seed: int, split: Split, exclude_seed: int | None) -> list[Task]:
+    generated = _generate(domain, difficulty, seed, split)
+    if exclude_seed is None:
+        return list(islice(generated, _TASKS_PER_SHARE * _SPLIT_OF_HASH.count(split)))
+    used = {task.prompt for task in _domain_tasks(domain, difficulty, exclude_seed, split, None)}
+    return list(islice((task for task in generated if task.prompt not in used), _TASKS_PER_SHARE))
 
 
 def _generate(domain: str, difficulty: int, seed: int, split: Split) -> Iterator[Task]:

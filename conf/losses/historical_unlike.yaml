@@ -1,0 +1,4 @@
+# The default definitions, but for this one.
+defaults: [default, _self_]
+
+unlike: {_target_: harness.objectives.HistoricalUnlike}

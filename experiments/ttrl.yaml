@@ -1,0 +1,15 @@
+# Plain and guarded voting against the random control. They train on every other domain, and are scored on all ten.
+hydra:
+  mode: MULTIRUN
+  sweeper:
+    params:
+      arm: ttrl,ttrl_guarded,random_reward
+      seed: 0,1,2
+
+task:
+  train_domains: [propositional, arithmetic, sets, kinship, counting]
+train:
+  steps: 40
+  gradient_shares_every: 0
+eval:
+  validation_limit: 0
