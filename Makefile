@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN ?= .venv/bin
 HUMANEVAL ?= ../shared/data/HumanEvalPlus.jsonl.gz
 
-.PHONY: install demo test bench gpu-check
+.PHONY: install demo test tables bench gpu-check
 
 install: .venv/.base
 
@@ -14,6 +14,9 @@ test: .venv/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest
+
+tables: .venv/.base
+	$(BIN)/python -m experiments.publish
 
 bench: .venv/.bench
 	$(BIN)/python -m benchmarks.versus_trl short long_replies long_prompts long_both --humaneval $(HUMANEVAL)

@@ -22,7 +22,7 @@ class Flips:
     def of(cls, sweep: Sweep) -> "Flips":
         flips, runs = cls(), sweep.counted.to_dict("records")
         for run in runs:
-            heldout = [row for row in read_rows(run["path"], "evals") if row["split"] == "heldout"]
+            heldout = [row for row in read_rows(run, "evals") if row["split"] == "heldout"]
             cold = {row["task_id"]: row for row in heldout if row["step"] == 0}
             if pairs := [(cold[row["task_id"]], row) for row in heldout if row["step"] == run["steps"]]:
                 flips._add(run, pairs, len(runs))

@@ -20,6 +20,7 @@ from .variants import labels
 
 NEWEST_FORMAT = 1
 _ALWAYS_THERE = ("rollouts", "specs", "ledger", "steps", "evals")
+_KEYS = ("arm", "seed", "run")
 
 
 @dataclass(frozen=True)
@@ -40,16 +41,13 @@ class Sweep:
         Without `columns` it has all of them, and nested ones are spread out, as in `losses/sft`.
         """
         parts = []
-        for run in (self.runs if runs is None else runs)[["path", "arm", "seed", "run"]].to_dict("records"):
-            rows = read_rows(run.pop("path"), name)
-            part = pd.DataFrame(
-                rows if columns else [dict(flat(row)) for row in rows], columns=list(columns) if columns else None
-            )
-            parts += [part.assign(**{str(key): value for key, value in run.items()})] * bool(rows)
+        for run in (self.runs if runs is None else runs)[["path", "status", *_KEYS]].to_dict("records"):
+            if rows := read_rows(run, name):
+                part = (
+                    pd.DataFrame(rows, columns=list(columns)) if columns else pd.DataFrame(map(dict, map(flat, rows)))
+                )
+                parts.append(part.assign(**{key: run[key] for key in _KEYS}))
         return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=[*(columns or ()), *_KEYS])
-
-
-_KEYS = ("arm", "seed", "run")
 
 
 def flat(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
@@ -67,11 +65,9 @@ def _parse(text: bytes, where: str) -> Any:
         raise UserError(f"{where} is not valid JSON: {error}") from error
 
 
-def read_rows(run_folder: Path, table: str) -> list[dict[str, Any]]:
-    path = run_folder / f"{table}.jsonl"
-    running = (run_folder / "run.json").is_file() and b'"status": "finished"' not in (
-        run_folder / "run.json"
-    ).read_bytes()
+def read_rows(run: Mapping[Any, Any], table: str) -> list[dict[str, Any]]:
+    """`run` is a row of `Sweep.runs`."""
+    path, running = run["path"] / f"{table}.jsonl", run["status"] != "finished"
     if not path.is_file():
         if table in _ALWAYS_THERE and not running:
             raise UserError(f"{path} is missing")

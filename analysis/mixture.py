@@ -41,9 +41,9 @@ class Mixture:
         counts: Counter[tuple[str, str, str]] = Counter()
         tokens: Counter[tuple[str, str, str]] = Counter()
         heaviest: dict[tuple[str, str, str], float] = defaultdict(float)
-        for arm, path in zip(self.runs["arm"], self.runs["path"], strict=True):
-            for row in read_rows(path, "ledger"):
-                key = arm, row["objective"], row["reason"] or row["status"]
+        for run in self.runs.to_dict("records"):
+            for row in read_rows(run, "ledger"):
+                key = run["arm"], row["objective"], row["reason"] or row["status"]
                 counts[key] += 1
                 tokens[key] += row["tokens"]
                 heaviest[key] = max(heaviest[key], row.get("weight", 0))

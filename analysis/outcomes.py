@@ -20,7 +20,7 @@ RESULT_COLUMNS = [
     "arm", "seeds", "cold_accuracy", "accuracy", "delta", "delta_low", "delta_high", "mcnemar_p", "tasks",
     "steps", "updates", "runs_left_out", "p", "p_holm", "detectable", "steps_to_90", "seeds_reaching_90",
     "rollouts", "mean_correct_rate", "delta_from_readability", "cold_tokens", "tokens", "cold_base_accuracy",
-    "base_accuracy", "judge_agreement", "judge_tokens",
+    "base_accuracy", "judge_agreement", "judge_tokens", "validation_accuracy",
 ]  # fmt: skip
 _EVALS = ["step", "split", "task_id", "domain", "grade", "tokens", "base", "graded_by"]
 _STEPS = ["step", "commit", "correct_rate", "reply_tokens", "distinct_replies", "losses", "gradient", "judge"]
@@ -56,6 +56,11 @@ class Outcomes:
     def _by_arm(self) -> dict[Any, pd.DataFrame]:
         return dict(list(self.paired.groupby("arm", sort=False)))
 
+    def _final_validation(self) -> "pd.Series[float]":
+        rows = self.evals[self.evals["split"] == "validation"]
+        last = rows["run"].map(self.sweep.counted.set_index("run")["steps"])
+        return rows[rows["step"] == last].groupby("arm")["correct"].mean()
+
     @cached_property
     def results(self) -> pd.DataFrame:
         rows, steps = [], dict(list(self.steps.groupby("run", sort=False)))
@@ -66,6 +71,7 @@ class Outcomes:
                 row |= _training(trained, counted["config"].iloc[0])
             rows.append(row | (_heldout(self._by_arm[arm]) if arm in self._by_arm else {}))
         results = pd.DataFrame(rows, columns=RESULT_COLUMNS)
+        results["validation_accuracy"] = results["arm"].map(self._final_validation())
         return results.assign(p_holm=holm(results["p"])).astype({"tasks": "Int64", "seeds_reaching_90": "Int64"})
 
     @cached_property

@@ -21,8 +21,14 @@ _CELL_NOTE = "An objective's cell is its requested weight, then routes submitted
 
 def write_report(*folders: Path, out: Path | None = None) -> str:
     """Writes `out`, by default report/ in the first folder, and returns the summary in Markdown."""
-    outcomes = Outcomes(load(*folders))
-    mixture = Mixture(outcomes)
+    files = report_files(Mixture(Outcomes(load(*folders))))
+    _write(out or folders[0] / "report", files)
+    return files["results.md"]
+
+
+def report_files(mixture: Mixture) -> dict[str, str]:
+    """The text of each, by name."""
+    outcomes = mixture.outcomes
     tables = _tables(outcomes, mixture)
     flips = Flips.of(outcomes.sweep)
     words = {
@@ -49,8 +55,7 @@ def write_report(*folders: Path, out: Path | None = None) -> str:
         figures={name: svg[svg.index("<svg") :] for name, svg in figures.items()},
         flips={"runs": flips.runs, "texts": list(flips.texts)},
     )
-    _write(out or folders[0] / "report", files)
-    return summary
+    return files
 
 
 def draw_figures(mixture: Mixture) -> dict[str, str]:
@@ -93,7 +98,12 @@ def _overview(outcomes: Outcomes, mixture: Mixture) -> Display:
     columns = {"arm": shown("arm"), "seeds": shown("seeds")}
     columns |= {name: routes(name) for name in mixture.objectives["objective"].unique()}
     columns |= {"cold": percent("cold_accuracy"), "trained": percent("accuracy"), "change [95%]": change}
-    return Display.of(outcomes.results, columns)
+    return Display.of(outcomes.results, columns | {"validation": _validation_alone})
+
+
+def _validation_alone(row: dict[Any, Any]) -> str:
+    """What a search, which leaves the held-out split unseen, has to go by."""
+    return percent("validation_accuracy")(row) if pd.isna(row["accuracy"]) else "-"
 
 
 def _steps_to_90(row: dict[Any, Any]) -> str:
@@ -111,7 +121,7 @@ def _tables(outcomes: Outcomes, mixture: Mixture) -> dict[str, tuple[pd.DataFram
 
     accuracies = {"cold": percent("cold_accuracy"), "trained": percent("accuracy")}
     tests = {"p": p_value("p"), "p (Holm)": p_value("p_holm")}
-    results = {**plain("arm", "seeds"), **accuracies, "change [95%]": change, **tests}
+    results = {**plain("arm", "seeds"), **accuracies, "change [95%]": change, **tests, "validation": _validation_alone}
     results |= {"detectable": shown("detectable", lambda size: f"{100 * size:.1f}"), "steps to 90%": _steps_to_90}
     results |= {"base tests": percent("base_accuracy"), **percents("judge_agreement")}
     results |= {"left out": lambda row: str(row["runs_left_out"] or "-")}

@@ -75,7 +75,7 @@ def _collect(jobs: Sequence[PackJob], results: Sequence[Any]) -> None:
         try:
             result()
         except Exception as error:
-            cause = str(error).strip().splitlines()[-1]
+            cause = (str(error).strip() or type(error).__name__).splitlines()[-1]
             log.error("The pack of %s failed: %s", job.runs[0][0].name, cause)
             if not any(RunFolder(path).description for path, *_ in job.runs):
                 mistakes.append(cause)

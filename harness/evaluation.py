@@ -61,11 +61,8 @@ class Evaluator:
         self._cold = {request: reply for request, reply in replies.items() if request.adapter is None}
         graded = []
         for exam, paper in zip(exams, papers, strict=True):
-            own, tokenizer = [replies[request] for request in paper], self._engine.tokenizer
-            responses = [
-                Response(task, tokenizer.decode(reply.tokens), reply.truncated, tokenizer.starts_in_thought)
-                for task, reply in zip((task for task in exam.tasks for _ in range(exam.samples)), own, strict=True)
-            ]
+            own = [replies[request] for request in paper]
+            responses = responses_to([task for task in exam.tasks for _ in range(exam.samples)], own, self._engine)
             graded.append(start(exam.setup, partial(_rows, exam, responses, own)))
         return graded
 
@@ -78,6 +75,13 @@ class Evaluator:
             many = [sampled(seed=(index, sample, config.seed)) for sample in range(exam.samples * (exam.samples > 1))]
             requests += many or [greedy]
         return requests
+
+
+def responses_to(tasks: Sequence[Task], replies: Sequence[Reply], engine: Engine) -> list[Response]:
+    return [
+        Response(task, engine.tokenizer.decode(reply.tokens), reply.truncated, engine.tokenizer.starts_in_thought)
+        for task, reply in zip(tasks, replies, strict=True)
+    ]
 
 
 def _rows(exam: Exam, responses: Sequence[Response], replies: Sequence[Reply]) -> list[dict[str, Any]]:

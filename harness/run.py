@@ -133,7 +133,7 @@ class Run:
         return [Exam(self.setup, adapter, split, tasks) for split, tasks in due.items() if tasks]
 
     def record_step(self, record: StepRecord, timing: dict[str, Any]) -> None:
-        row, votes = record.step_row() | timing, record.vote_rows()
+        row, votes = record.step_row() | timing, record.vote_rows
         self.folder.append("rollouts", record.rollout_rows())
         self.folder.append("specs", record.spec_rows())
         self.folder.append("ledger", record.ledger_rows())

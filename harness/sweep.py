@@ -47,10 +47,10 @@ def run_sweep(setups: Sequence[Setup], dispatch: Dispatch = train_here) -> list[
     placed = dict(zip(paths, setups, strict=True))
     groups: dict[str, list[Placed]] = defaultdict(list)
     unfinished = {path for path, setup in placed.items() if has_work(RunFolder(path), setup)}
+    names = {out: [path.name for path in placed if path.parent == out] for out in {path.parent for path in placed}}
     for position, (path, setup) in enumerate(placed.items()):
-        siblings = [other.name for other in placed if other.parent == path.parent]
         groups[repr((setup.config.model, setup.config.lora, setup.config.engine))].append(
-            Placed(path, setup, position, siblings)
+            Placed(path, setup, position, names[path.parent])
         )
         if path in unfinished:
             check_ready(setup)

@@ -43,11 +43,12 @@ def test_every_shipped_config_composes_and_may_run(option):
     assert [refusal(setup) for setup in setups] == [None] * len(setups)
 
 
-def test_mixture_is_the_ten_arms_by_three_seeds_in_one_folder():
+def test_mixture_is_the_ten_arms_and_three_controls_by_three_seeds_in_one_folder():
     configs = [setup.config for setup in composed("-m", "experiment=mixture")]
-    assert [(config.arm.name, config.seed) for config in configs] == [(arm, s) for arm in MIXTURES for s in range(3)]
+    arms = [*MIXTURES, "grpo", "random_reward", "sft_reference"]
+    assert [(config.arm.name, config.seed) for config in configs] == [(arm, s) for arm in arms for s in range(3)]
     assert len({config.out for config in configs}) == 1
-    for config in configs:
+    for config in configs[:30]:
         assert (
             tuple(config.arm.weights[name] for name in ("sft", "coh", "kto", "unlike", "kl"))
             == MIXTURES[config.arm.name]
@@ -110,6 +111,7 @@ def test_the_command_line_overrides_experiment_and_arm():
         ("task.difficulty=hard", "task.difficulty"),
         ("+task.dificulty=2", "task.dificulty"),
         ("task.domains=[chess]", "task.domains"),
+        ("task.train_domains=[chess]", "task.train_domains"),
         ("losses.kto.beta=0", "losses.kto.beta"),
         ("judge._target_=no.Such", "judge._target_"),
         ("steps", "steps"),

@@ -48,7 +48,7 @@ def test_the_wheel_carries_every_module_config_and_template(tmp_path):
         path.relative_to(tmp_path).as_posix() if name.startswith("h") else f"harness/{path.relative_to(tmp_path)}"
         for name in folders
         for path in (tmp_path / name).rglob("*")
-        if path.suffix in (".py", ".yaml", ".html")
+        if path.suffix in (".py", ".yaml", ".html") and "search" not in path.parts  # its candidates need a checkout
     }
     subprocess.run([sys.executable, "-m", "pip", "wheel", "-q", "--no-deps", "."], cwd=tmp_path, check=True)
     assert wanted <= set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())

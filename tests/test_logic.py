@@ -208,3 +208,16 @@ WORDS = [
 @given(st.sampled_from([SUM, PARITY, ORDER]), st.lists(st.sampled_from(WORDS) | st.text(max_size=3)), st.booleans())
 def test_any_text_gets_a_grade(task, words, truncated):
     assert verdict(task, " ".join(words), truncated=truncated).grade in Grade
+
+
+def test_train_domains_narrow_training_and_nothing_else():
+    narrow, whole = LogicTasks(train_domains=["sets", "parity"]), LogicTasks()
+    assert {task.domain for task in narrow.tasks("train")} == {"sets", "parity"}
+    assert (narrow.tasks("heldout"), narrow.tasks("validation")) == (whole.tasks("heldout"), whole.tasks("validation"))
+
+
+@pytest.mark.parametrize("difficulty", range(1, 6))
+def test_an_excluded_seed_shares_no_question_with_the_new_heldout_split(difficulty):
+    fresh = {task.prompt for task in LogicTasks(difficulty=difficulty, seed=1, exclude_seed=0).tasks("heldout")}
+    assert len(fresh) == 1000
+    assert not fresh & {task.prompt for task in LogicTasks(difficulty=difficulty).all_tasks()}

@@ -1,3 +1,4 @@
+import json
 import math
 import re
 import runpy
@@ -12,7 +13,7 @@ from harness.analysis.load import load
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
-from support import harness, write_run
+from support import description, harness, rows, write_jsonl, write_run
 
 
 def report(folder):
@@ -76,6 +77,46 @@ def test_runs_that_differ_in_more_than_seed_are_never_pooled(tmp_path):
     write_run(tmp_path / "1", seed=1, lr=0.2)
     write_run(tmp_path / "2", seed=2, data_checksum="xyz")
     assert list(report(tmp_path)[0]["seeds"]) == [1, 1, 1]
+
+
+def amend_config(run, **sections):
+    about = description(run)
+    for name, values in sections.items():
+        about["config"][name] = about["config"].get(name, {}) | values
+    (run / "run.json").write_text(json.dumps(about))
+
+
+def test_an_arms_own_settings_are_listed_and_stay_out_of_every_name(tmp_path):
+    write_run(tmp_path / "0")
+    write_run(tmp_path / "1", "tuned", lr=0.3)
+    amend_config(tmp_path / "1", arm={"own_settings": ["train.lr"]})
+    results, markdown = report(tmp_path)
+    assert list(results.index) == ["a", "tuned"]
+    assert "tuned has settings of its own: train.lr=0.3." in markdown
+
+    write_run(tmp_path / "2", "tuned", seed=1, lr=0.4)
+    amend_config(tmp_path / "2", arm={"own_settings": ["train.lr"]})
+    write_run(tmp_path / "3", "b", lr=0.2)
+    names = ["a train.lr=0.1", "tuned train.lr=0.3", "tuned train.lr=0.4", "b train.lr=0.2"]
+    assert list(report(tmp_path)[0].index) == names
+
+
+def test_retention_parts_the_trained_domains_from_the_others(tmp_path):
+    write_run(tmp_path / "0", cold="x1" * 10, final="11" * 5 + "1x" * 5)
+    amend_config(tmp_path / "0", task={"train_domains": ["a"]})
+    report(tmp_path)
+    table = pd.read_csv(tmp_path / "report/retention.csv").set_index("domains")
+    assert table["delta"].to_dict() == {"trained": 1.0, "other": -0.5}
+    assert table["tasks"].tolist() == [10, 10]
+
+
+def test_a_search_is_reported_by_its_final_validation_accuracy(tmp_path):
+    write_run(tmp_path / "0", cold="", final="")
+    cold = {"step": 0, "split": "validation", "task_id": "000", "grade": "wrong"}
+    write_jsonl(tmp_path / "0/evals.jsonl", [cold, *rows(tmp_path / "0", "evals")])
+    results, markdown = report(tmp_path)
+    assert results.loc["a", "validation_accuracy"] == 1
+    assert "100.0% |" in markdown
 
 
 def test_a_name_is_never_a_spreadsheet_formula(tmp_path):

@@ -39,7 +39,7 @@ def vote(tokenizer):
         router = Router(arm=setup.config.arm, objectives=setup.objectives, tokenizer=tokenizer, max_sequence_tokens=999)
         routed = router.route(rollouts, judgements)
         record = StepRecord(step=1, rollouts=rollouts, truth=judgements, judgements=judgements, routed=routed)
-        return record.vote_rows()[0], [entry.sample for entry in routed.spec.entries], [d.reason for d in routed.drops]
+        return record.vote_rows[0], [entry.sample for entry in routed.spec.entries], [d.reason for d in routed.drops]
 
     return cast
 

@@ -7,10 +7,10 @@ from random import Random
 from typing import ClassVar
 
 from harness.records import Grade, Judgement, Rollout
-from harness.tasks import TaskSource
+from harness.tasks import Grader, TaskSource
 
 
-class Judge(ABC):
+class Judge(Grader, ABC):
     grades: ClassVar[Mapping[Grade, tuple[str, ...]]]
     """The grades it can give, each with the events behind it. `harness plan` compares arms by those events."""
     supplies: ClassVar[tuple[str, ...]] = ()
@@ -21,15 +21,8 @@ class Judge(ABC):
     concurrent: ClassVar[bool] = False
     """Whether `judge` waits on other processes, and may be called from several threads at once."""
 
-    @property
-    def runs_user_code(self) -> bool:
-        return not type(self).__module__.startswith("harness.")
-
-    def attach(self, source: TaskSource, k: int) -> None:  # noqa: B027
+    def attach(self, source: TaskSource, k: int) -> None:
         """Called once, with the run's task and its number of rollouts per prompt."""
-
-    def check_ready(self) -> None:  # noqa: B027
-        """Raises a UserError, before any model loads, if `judge` cannot work on this machine."""
 
     @abstractmethod
     def judge(self, rollouts: Sequence[Rollout], truth: Sequence[Judgement], rng: Random) -> Sequence[Judgement]:

@@ -10,8 +10,7 @@ from harness.engine.adapters import Adapter
 from harness.engine.engine import Engine
 from harness.engine.sampler import Request
 from harness.errors import UserError
-from harness.evaluation import eval_row
-from harness.records import Response
+from harness.evaluation import eval_row, responses_to
 from harness.serve import background
 from harness.serve.settings import SMALLEST_GATE
 from harness.serve.store import prompt_key
@@ -47,14 +46,10 @@ class GateSet:
 
     def score(self, engine: Engine, adapter: Adapter | None) -> background.Work[list[dict[str, Any]]]:
         """Rows of evals.jsonl, less the step."""
-        tokenizer = engine.tokenizer
-        prompts = (tokenizer.encode_prompt(task.conversation) for task in self.tasks)
+        prompts = (engine.tokenizer.encode_prompt(task.conversation) for task in self.tasks)
         requests = [Request(adapter=adapter, prompt=each, max_new_tokens=self.max_new_tokens) for each in prompts]
         replies = yield from background.sample(engine, requests)
-        responses = [
-            Response(task, tokenizer.decode(reply.tokens), reply.truncated, tokenizer.starts_in_thought)
-            for task, reply in zip(self.tasks, replies, strict=True)
-        ]
+        responses = responses_to(self.tasks, replies, engine)
         verdicts = yield from background.in_thread(partial(self._source.verify, responses))
         return [eval_row("gate", *each) for each in zip(responses, replies, verdicts, strict=True)]
 

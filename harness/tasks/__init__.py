@@ -11,7 +11,18 @@ from harness.sandbox.program import Sandbox, printed_by
 from harness.workers import Workers, workers
 
 
-class TaskSource(ABC):
+class Grader:
+    """What task sources and judges have in common."""
+
+    @property
+    def runs_user_code(self) -> bool:
+        return not type(self).__module__.startswith("harness.")
+
+    def check_ready(self) -> None:
+        """Raises a UserError, before any model loads, if it cannot grade on this machine."""
+
+
+class TaskSource(Grader, ABC):
     @abstractmethod
     def tasks(self, split: Split) -> Sequence[Task]:
         """In a fixed order, in which any first few are a fair sample. No prompt is in two splits."""
@@ -33,13 +44,6 @@ class TaskSource(ABC):
     def concurrent(self) -> bool:
         """Whether `verify` waits on other processes, and may be called from several threads at once."""
         return False
-
-    @property
-    def runs_user_code(self) -> bool:
-        return not type(self).__module__.startswith("harness.")
-
-    def check_ready(self) -> None:  # noqa: B027
-        """Raises a UserError, before any model loads, if `verify` cannot work on this machine."""
 
     def all_tasks(self) -> list[Task]:
         return [task for split in get_args(Split) for task in self.tasks(split)]

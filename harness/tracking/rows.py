@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from statistics import fmean
 from typing import Any
 
@@ -93,6 +94,7 @@ class StepRecord:
             for route in routes
         ]
 
+    @cached_property
     def vote_rows(self) -> Rows:
         voters = defaultdict(list)
         for rollout, truth, judgement in zip(self.rollouts, self.truth, self.judgements, strict=True):
@@ -130,7 +132,7 @@ class StepRecord:
         return counts
 
     def step_row(self) -> dict[str, Any]:
-        votes = Counter(row["kind"] for row in self.vote_rows())
+        votes = Counter(row["kind"] for row in self.vote_rows)
         replies = defaultdict(set)
         for rollout in self.rollouts:
             replies[rollout.task.id].add(rollout.text)

@@ -1,0 +1,48 @@
+"""`make tables`: rebuilds each experiment's tables and figures from its archive, and the manual's copies of them.
+
+In README.md and docs/, a table stands between `<!-- experiments/NAME -->` and `<!-- end -->`.
+"""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.analysis.mixture import Mixture
+from harness.analysis.outcomes import Outcomes
+from harness.analysis.report import report_files
+
+from .archive import opened
+from .tables import TABLES
+
+_BLOCK = re.compile(r"(<!-- experiments/(\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+_FIGURES = ("forest.svg", "real_mixture.svg", "curves.svg", "domains.svg")
+
+
+def published_files(root: Path) -> dict[Path, str]:
+    """What each file should hold."""
+    files, tables = {}, {}
+    for name, table in TABLES.items():
+        folder = root / "experiments" / name
+        with opened(folder) as sweep:
+            mixture = Mixture(Outcomes(sweep))
+            tables[name] = table(mixture).markdown()
+            files |= {folder / file: text for file, text in report_files(mixture).items() if _is_kept(file, text)}
+    for page in (root / "README.md", *sorted(root.glob("docs/*.md"))):
+        files[page] = _with_tables(page.read_text(encoding="utf-8"), tables)
+    return files
+
+
+def _is_kept(file: str, text: str) -> bool:
+    has_rows = text.count("\n") > 1
+    return file in ("results.md", *_FIGURES) or (file.endswith(".csv") and has_rows)
+
+
+def _with_tables(page: str, tables: Mapping[str, str]) -> str:
+    return _BLOCK.sub(lambda block: f"{block[1]}\n{tables[block[2]]}\n{block[3]}", page)
+
+
+if __name__ == "__main__":
+    for path, text in published_files(Path()).items():
+        if not path.exists() or path.read_text(encoding="utf-8") != text:
+            path.write_text(text, encoding="utf-8")
+            print(f"wrote {path}")

@@ -1,0 +1,106 @@
+"""The study's tables, as the manual shows them. Each is a function of one experiment's runs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import pandas as pd
+from harness.analysis.diagnosis import points
+from harness.analysis.formats import Cell, Display, change, p_value, percent, shown
+from harness.analysis.mixture import Mixture
+
+Row = dict[Any, Any]
+_REPORTED = {"buggy": "-6.8", "no_unlike": "-19.3", "unlike_enabled": "-18.8"}
+"""The original study's changes, in points."""
+_ACCURACY = {"cold": percent("cold_accuracy"), "trained": percent("accuracy"), "change [95%]": change}
+_HOLM = {"p (Holm)": p_value("p_holm")}
+_LENGTH = {"reply tokens": shown("tokens", "{:.1f}")}
+
+
+def _trained_on(mixture: Mixture) -> Cell:
+    """The objectives that were submitted, the largest share of the gradient first."""
+
+    def cell(row: Row) -> str:
+        own = mixture.objectives[(mixture.objectives["arm"] == row["arm"]) & (mixture.objectives["submitted"] > 0)]
+        ranked = own.sort_values("gradient_share", ascending=False, kind="stable").to_dict("records")
+        share = shown("gradient_share", lambda value: f" {round(100 * value)}%")
+        return ", ".join(each["objective"] + share(each).removesuffix("-") for each in ranked)
+
+    return cell
+
+
+def _lead(mixture: Mixture, of: Callable[[Row], str], over: Callable[[Row], str]) -> Cell:
+    leads = {}
+    for pair in mixture.outcomes.comparisons.to_dict("records"):
+        mirrored = {"delta": 0.0 - pair["delta"], "delta_low": -pair["delta_high"], "delta_high": -pair["delta_low"]}
+        leads[pair["arm"], pair["against"]], leads[pair["against"], pair["arm"]] = points(pair), points(mirrored)
+    return lambda row: leads.get((of(row), over(row)), "-")
+
+
+def _arm(row: Row) -> str:
+    return str(row["arm"])
+
+
+def mixtures(mixture: Mixture) -> Display:
+    columns = {"arm": _arm, "share of the gradient": _trained_on(mixture), **_ACCURACY, **_HOLM, **_LENGTH}
+    return Display.of(mixture.outcomes.results, columns, 2)
+
+
+def definitions(mixture: Mixture) -> Display:
+    columns = {"losses=": _arm, "share of the gradient": _trained_on(mixture), **_ACCURACY}
+    columns |= {"against default": _lead(mixture, _arm, lambda _: "default"), **_LENGTH}
+    return Display.of(mixture.outcomes.results, columns, 2)
+
+
+def routing(mixture: Mixture) -> Display:
+    columns = {"arm": _arm, "share of the gradient": _trained_on(mixture), **_ACCURACY, **_LENGTH}
+    columns["detectable"] = shown("detectable", lambda size: f"{100 * size:.1f}")
+    columns["original"] = lambda row: _REPORTED[row["arm"].removesuffix("_logged")]
+    return Display.of(mixture.outcomes.results, columns, 2)
+
+
+def votes(mixture: Mixture) -> Display:
+    retention = {(row["arm"], row["domains"]): points(row) for row in mixture.outcomes.retention.to_dict("records")}
+    table = mixture.outcomes.results.merge(mixture.votes[mixture.votes["kind"] == "all"], how="left", on="arm")
+    columns = {"arm": _arm, "prompts labelled": percent("labelled_share"), "labels right": percent("label_accuracy")}
+    columns |= {"pass@1": percent("pass_at_1"), **_ACCURACY}
+    columns["trained domains"] = lambda row: retention[row["arm"], "trained"]
+    columns["other domains"] = lambda row: retention[row["arm"], "other"]
+    return Display.of(table.assign(labelled_share=table["labelled"] / table["prompts"]), columns)
+
+
+def _with_configs(mixture: Mixture) -> pd.DataFrame:
+    runs = mixture.outcomes.sweep.counted.drop_duplicates("arm")[["arm", "config"]]
+    table: pd.DataFrame = mixture.outcomes.results.merge(runs, on="arm")
+    return table
+
+
+def search(mixture: Mixture) -> Display:
+    def weights(row: Row) -> str:
+        return ", ".join(f"{name} {weight:g}" for name, weight in row["config"]["arm"]["weights"].items() if weight)
+
+    def budget(row: Row) -> str:
+        train = row["config"]["train"]
+        return f"{train['steps']} × {train['prompts_per_step']} × {row['config']['sampling']['k']}"
+
+    columns: dict[str, Cell] = {"arm": lambda row: row["config"]["arm"]["name"], "weights": weights}
+    columns |= {"steps × prompts × k": budget, "lr": lambda row: f"{row['config']['train']['lr']:g}"}
+    columns |= {"temperature": lambda row: f"{row['config']['sampling']['temperature']:g}"}
+    return Display.of(_with_configs(mixture), columns | {"validation": percent("validation_accuracy")}, 2)
+
+
+def recommended(mixture: Mixture) -> Display:
+    columns = {"arm": _arm, "rollouts": shown("rollouts", "{:,.0f}"), **_ACCURACY}
+    columns["recommended's lead"] = _lead(mixture, lambda _: "recommended", _arm)
+    return Display.of(mixture.outcomes.results, columns)
+
+
+TABLES: dict[str, Callable[[Mixture], Display]] = {
+    "mixture": mixtures,
+    "definitions": definitions,
+    "routing": routing,
+    "ttrl": votes,
+    "search": search,
+    "recommended": recommended,
+    "recommended_360m": recommended,
+}
+"""By the experiment's folder."""
