@@ -56,12 +56,24 @@ def verdict(outcomes: Outcomes) -> list[str]:
         )
     if len(worse):
         lines.append(f"{_listed(list(worse['arm'][::-1]))} fell below the cold model by more than noise.")
+    lines += _uncorrected(scored)
     if (scored["seeds"] == 1).any():
         lines.append("For an arm with one seed, noise means only the choice of tasks.")
     if scored["detectable"].notna().any():
         size = 100 * scored["detectable"].median()
         lines.append(f"A true change of less than about {size:.0f} points would often go undetected at this size.")
     return lines
+
+
+def _uncorrected(scored: pd.DataFrame) -> Iterator[str]:
+    """With few seeds and many arms, Holm's correction passes over even a large change."""
+    alone = scored[(scored["p"] < LEVEL) & (scored["p_holm"] >= LEVEL)]
+    if len(alone):
+        changes = [f"{row['arm']} ({100 * row['delta']:+.1f})" for row in alone.to_dict("records")]
+        yield (
+            f"{_listed(changes)} would count as more than noise alone, but not as one of {len(scored)} arms. "
+            "More seeds would settle it."
+        )
 
 
 def findings(mixture: Mixture, flips: Flips) -> Iterator[str]:

@@ -20,7 +20,8 @@ _FIGURES = ("forest.svg", "real_mixture.svg", "curves.svg", "domains.svg")
 
 def published_files(root: Path) -> dict[Path, str]:
     """What each file should hold."""
-    files, tables = {}, {}
+    files: dict[Path, str] = {}
+    tables = {}
     for name, table in TABLES.items():
         folder = root / "experiments" / name
         with opened(folder) as sweep:

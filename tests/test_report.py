@@ -174,6 +174,15 @@ def test_arms_are_compared_by_seed_and_task_and_the_verdict_names_the_winner(tmp
     assert "b data=abc beat the cold model by more than noise" in markdown
 
 
+def test_a_change_that_only_the_correction_dismisses_is_named(tmp_path):
+    write_run(tmp_path / "a", "a", cold="x" * 20, final="1" * 6 + "x" * 14)  # McNemar's p is 2/64
+    assert "alone" not in report(tmp_path)[1]
+    write_run(tmp_path / "b", "b", cold="x" * 20, final="x" * 20)
+    markdown = report(tmp_path)[1]
+    assert "No arm beat" in markdown
+    assert "a (+30.0) would count as more than noise alone, but not as one of 2 arms" in markdown
+
+
 @pytest.mark.parametrize(
     ("rates", "expected"),
     [
