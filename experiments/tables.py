@@ -76,7 +76,12 @@ def _with_configs(mixture: Mixture) -> pd.DataFrame:
 
 def search(mixture: Mixture) -> Display:
     def weights(row: Row) -> str:
-        return ", ".join(f"{name} {weight:g}" for name, weight in row["config"]["arm"]["weights"].items() if weight)
+        config = row["config"]
+        return ", ".join(
+            f"{'historical ' * ('.Historical' in config['losses'][name]['_target_'])}{name} {weight:g}"
+            for name, weight in config["arm"]["weights"].items()
+            if weight
+        )
 
     def budget(row: Row) -> str:
         train = row["config"]["train"]
