@@ -8,9 +8,9 @@ from harness.analysis.load import Sweep, load
 from harness.analysis.mixture import Mixture
 from harness.analysis.outcomes import Outcomes
 from harness.analysis.report import write_report
+from harness.commands.hydra_app import Command, run_command
 from harness.errors import RunsFailed, UserError
-from harness.hydra_app import Command, run_command
-from harness.sweep import run_sweep
+from harness.sweep.runner import run_sweep
 
 __all__ = ["RunsFailed", "Sweep", "UserError", "load", "objectives", "report", "results", "run"]
 

@@ -23,32 +23,32 @@ examples:
 
 def _run(arguments: Sequence[str]) -> None:
     """train one run, or a sweep with -m"""
-    from harness.hydra_app import Command, run_command
-    from harness.sweep import run_sweep
+    from harness.commands.hydra_app import Command, run_command
+    from harness.sweep.runner import run_sweep
 
     run_command("run", Command(run_sweep), arguments)
 
 
 def _plan(arguments: Sequence[str]) -> None:
     """say what each arm can train on, without loading weights"""
-    from harness.hydra_app import Command, run_command
-    from harness.plan import print_plan
+    from harness.commands.hydra_app import Command, run_command
+    from harness.commands.plan import print_plan
 
     run_command("plan", Command(print_plan), arguments)
 
 
 def _eval(arguments: Sequence[str]) -> None:
     """score a model or an adapter on a task"""
-    from harness.eval_command import evaluate_all, with_adapter_settings
-    from harness.hydra_app import Command, run_command
+    from harness.commands.evaluate import evaluate_all, with_adapter_settings
+    from harness.commands.hydra_app import Command, run_command
 
     run_command("eval", Command(evaluate_all, with_adapter_settings), arguments)
 
 
 def _grade(arguments: Sequence[str]) -> None:
     """grade replies that were made anywhere"""
-    from harness.grade_command import grade_all
-    from harness.hydra_app import Command, run_command
+    from harness.commands.grade import grade_all
+    from harness.commands.hydra_app import Command, run_command
 
     run_command("grade", Command(grade_all), arguments)
 
@@ -96,7 +96,7 @@ def _dashboard(arguments: Sequence[str]) -> None:
 
 def _serve(arguments: Sequence[str]) -> None:
     """serve a model for chat and training, with TTRL while idle"""
-    from harness.hydra_app import Command, run_command
+    from harness.commands.hydra_app import Command, run_command
     from harness.serve.command import serve, with_serving_settings
 
     run_command("serve", Command(serve, with_serving_settings), arguments, config_name="serve")

@@ -9,13 +9,13 @@ from time import perf_counter, time
 from harness.engine.engine import Engine
 from harness.engine.gradients import Gradient, Job
 from harness.engine.shares import gradient_shares
-from harness.evaluation import Evaluator
-from harness.judging import start, truth_of
 from harness.progress import progress_bar
 from harness.records import Judgement, Rollout
-from harness.run import Run
-from harness.saving import PackSaver
 from harness.tracking.rows import StepRecord
+from harness.training.evaluation import Evaluator
+from harness.training.judging import start, truth_of
+from harness.training.run import Run
+from harness.training.saving import PackSaver
 
 
 def train_pack(engine: Engine, evaluator: Evaluator, runs: Sequence[Run]) -> None:

@@ -56,7 +56,7 @@ class _DistributedLauncher(PackLauncher):
     def _execute(self, setups: Sequence[Any]) -> Sequence[Any]:
         if self._command.name != "run":
             return super()._execute(setups)
-        from harness import dispatch
+        from harness.sweep import dispatch
 
         return list(self._command.execute(setups, partial(getattr(dispatch, self.engine), **self._options)))
 

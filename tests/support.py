@@ -19,9 +19,9 @@ from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, 
 from transformers import AutoConfig, AutoModelForCausalLM, PreTrainedTokenizerFast
 
 from harness.cli import main
+from harness.commands.hydra_app import Command, run_command
 from harness.config import Config, EngineConfig, LoraConfig, ModelConfig
 from harness.engine.engine import Engine
-from harness.hydra_app import Command, run_command
 from harness.judges import Verifier
 from harness.objectives import Sft
 from harness.records import Ballot, Grade, Judgement, Reply, Rollout, Task

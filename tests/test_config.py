@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 from support import composed, harness
 
-from harness import packs
-from harness.hydra_app import Command
-from harness.liveness import refusal
+from harness.commands.hydra_app import Command
+from harness.sweep import packs
+from harness.sweep.liveness import refusal
 
 ROOT = Path(__file__).parents[1]
 GROUP_OPTIONS = [f"{path.parent.name}={path.stem}" for path in sorted(ROOT.glob("conf/*/*.yaml"))]

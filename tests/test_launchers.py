@@ -9,7 +9,7 @@ import pytest
 import yaml
 from support import adapter_of, description, harness, harness_process, quick, relative_error, rows, wait_until
 
-from harness.dispatch import local_ray_only
+from harness.sweep.dispatch import local_ray_only
 from harness.tracking.folder import RunFolder
 
 RUNS = [f"{arm}-seed{seed}" for arm in ("default", "grpo") for seed in (0, 1)]

@@ -11,9 +11,9 @@ from random import Random
 import pytest
 from support import description, harness, harness_process, quick, rows, wait_until
 
-from harness import checkpoints
-from harness.run import Run
 from harness.tracking.folder import RunFolder, locked
+from harness.training import checkpoints
+from harness.training.run import Run
 
 RUNS = [f"{arm}-seed{seed}" for arm in ("default", "grpo") for seed in (0, 1)]
 

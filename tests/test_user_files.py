@@ -9,9 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from support import harness, on_own_task, read_jsonl, rows, write_jsonl
 
-from harness import datafile
 from harness.errors import UserError
 from harness.records import Response, Task
+from harness.tasks import datafile
 from harness.tasks.splits import split_tasks
 from harness.tasks.user_file import Columns, FileTasks
 

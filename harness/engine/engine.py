@@ -10,12 +10,12 @@ from harness.config import Config
 from harness.engine import hardware
 from harness.engine.adapters import Adapter, AdapterShape
 from harness.engine.backbone import Backbone
+from harness.engine.footprint import Footprint
 from harness.engine.fused import FusedBackbone, why_not_fused
 from harness.engine.general import GeneralBackbone
 from harness.engine.gradients import Gradient, GradientPass, Job
 from harness.engine.loading import hub_revision, load_model, load_tokenizer
 from harness.engine.sampler import Generation, Request, generate
-from harness.footprint import Footprint
 from harness.records import Reply
 
 log = logging.getLogger(__name__)

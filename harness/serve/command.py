@@ -12,15 +12,15 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from harness import checkpoints
+from harness.commands.evaluate import adapter_folder, with_adapter_settings
 from harness.errors import UserError
-from harness.eval_command import adapter_folder, with_adapter_settings
-from harness.judging import check_ready
-from harness.liveness import refuse_dead_arms
-from harness.placement import identity, refuse_changes
 from harness.serve.guard import is_loopback
 from harness.setup import Setup
+from harness.sweep.liveness import refuse_dead_arms
+from harness.sweep.placement import identity, refuse_changes
 from harness.tracking.folder import RunFolder, check_writable, locked, now
+from harness.training import checkpoints
+from harness.training.judging import check_ready
 
 if TYPE_CHECKING:
     from harness.serve.service import Service
@@ -78,13 +78,13 @@ def serving(setup: Setup) -> Iterator[tuple["Service", str]]:
 def _service(setup: Setup, path: Path) -> Iterator["Service"]:
     from harness.engine.adapters import WEIGHTS_FILE
     from harness.engine.engine import Engine
-    from harness.evaluation import check_fits
-    from harness.packs import begin, closing_folders, describe
     from harness.serve.gate import GateSet
     from harness.serve.service import Service
     from harness.serve.store import Store
     from harness.serve.trainer import ServedRun, Trainer
+    from harness.sweep.packs import begin, closing_folders, describe
     from harness.tracking.mirror import SweepMirror
+    from harness.training.evaluation import check_fits
 
     config, start, checksum = setup.config, None, hashlib.sha256()
     assert config.serve

@@ -10,13 +10,13 @@ from harness.engine.adapters import Adapter
 from harness.engine.engine import Engine
 from harness.engine.sampler import Request
 from harness.errors import UserError
-from harness.evaluation import eval_row, responses_to
 from harness.serve import background
 from harness.serve.settings import SMALLEST_GATE
 from harness.serve.store import prompt_key
 from harness.tasks import TaskSource
 from harness.tasks.logic import LogicTasks
 from harness.tasks.user_file import FileTasks
+from harness.training.evaluation import eval_row, responses_to
 
 _LOGIC_TOKENS = 48
 

@@ -12,21 +12,21 @@ from statistics import fmean
 from time import monotonic
 from typing import Any, Literal, NamedTuple
 
-from harness import checkpoints
 from harness.engine.adapters import Adapter
 from harness.engine.engine import Engine
 from harness.engine.gradients import Job
-from harness.judging import truth_of
 from harness.loop import learn
 from harness.objectives import Sft
 from harness.records import Entry, Grade, Span, Spec
-from harness.run import Run
 from harness.serve.background import Work
 from harness.serve.gate import GateSet, compare
 from harness.serve.items import Item
 from harness.serve.settings import ServeConfig
 from harness.serve.store import Store
 from harness.tracking.rows import StepRecord
+from harness.training import checkpoints
+from harness.training.judging import truth_of
+from harness.training.run import Run
 
 log = logging.getLogger(__name__)
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
-from harness.datafile import read_rows
 from harness.errors import UserError
 from harness.records import Ballot, Judgement, Response, Split, Task
 from harness.tasks import TaskSource
+from harness.tasks.datafile import read_rows
 from harness.tasks.maths import maths_ballots, verify_maths
 from harness.tasks.splits import Splits, check_fractions, split_tasks
 

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from omegaconf import MISSING
 
-from harness.datafile import Row, column_key, read_rows
 from harness.errors import require
 from harness.records import Ballot, Judgement, Messages, Response, Split, Task
 from harness.tasks import RunsCode
+from harness.tasks.datafile import Row, column_key, read_rows
 from harness.tasks.maths import maths_ballots, verify_maths
 from harness.tasks.maths_reading import expression
 from harness.tasks.splits import Splits, check_fractions, split_tasks

@@ -20,8 +20,8 @@ import wandb
 
 from harness.analysis.load import flat
 from harness.config import WandbConfig
-from harness.scoring import accuracy
 from harness.tracking.folder import RunFolder
+from harness.tracking.scoring import accuracy
 
 log = logging.getLogger(__name__)
 

@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from harness.cache import atomic_write, cache_folder
-from harness.datafile import read_bytes
 from harness.errors import UserError, require
 from harness.records import Ballot, Grade, Judgement, Messages, Response, Split, Task
 from harness.tasks import RunsCode
@@ -26,6 +25,7 @@ from harness.tasks.code.checking import SUITE_FORMAT, Verdict, check, write_suit
 from harness.tasks.code.counterfactual import counterfactual
 from harness.tasks.code.extraction import Extracted, extract, statements_of
 from harness.tasks.code.voting import cast, examples_in
+from harness.tasks.datafile import read_bytes
 from harness.tasks.splits import Splits, check_fractions, split_tasks
 from harness.workers import WorkerDied
 

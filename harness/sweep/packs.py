@@ -7,19 +7,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
-from harness.checkpoints import Checkpoint, resume_points
 from harness.engine.engine import Engine
 from harness.engine.hardware import peak_device_bytes
 from harness.errors import UserError
-from harness.evaluation import Evaluator, check_fits
 from harness.loop import train_pack
-from harness.placement import has_work, refuse_changes
-from harness.run import Run
 from harness.setup import Setup
-from harness.sweep import Placed
+from harness.sweep.placement import has_work, refuse_changes
+from harness.sweep.runner import Placed
 from harness.tracking import provenance
 from harness.tracking.folder import RunFolder, locked, now
 from harness.tracking.mirror import RunMirror, SweepMirror
+from harness.training.checkpoints import Checkpoint, resume_points
+from harness.training.evaluation import Evaluator, check_fits
+from harness.training.run import Run
 
 log = logging.getLogger(__name__)
 

@@ -11,20 +11,20 @@ from typing import Any
 
 from safetensors.torch import load_file
 
-from harness import checkpoints
-from harness.checkpoints import Checkpoint
 from harness.engine.engine import Engine
 from harness.engine.optimizer import Optimizer
 from harness.engine.sampler import Request
 from harness.errors import RunsFailed, UserError
-from harness.evaluation import Exam
-from harness.history import IDLE_STEPS_TO_WARN, History
 from harness.records import Reply, Rollout, Split, Task
 from harness.routing import Router
 from harness.setup import Setup
 from harness.tracking.folder import RunFolder, now
 from harness.tracking.mirror import RunMirror
 from harness.tracking.rows import StepRecord
+from harness.training import checkpoints
+from harness.training.checkpoints import Checkpoint
+from harness.training.evaluation import Exam
+from harness.training.history import IDLE_STEPS_TO_WARN, History
 
 log = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ from harness.engine.adapters import Adapter
 from harness.engine.engine import Engine
 from harness.engine.sampler import Request
 from harness.errors import RunsFailed, UserError
-from harness.judging import judge_responses, start, truth_of
 from harness.progress import progress_bar
 from harness.records import Judgement, Reply, Response, Task
-from harness.scoring import verdict_columns
 from harness.setup import Setup
+from harness.tracking.scoring import verdict_columns
+from harness.training.judging import judge_responses, start, truth_of
 
 
 @dataclass(frozen=True)

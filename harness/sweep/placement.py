@@ -9,12 +9,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from harness import checkpoints
 from harness.analysis.variants import labels, method_settings
 from harness.config import Config
 from harness.errors import UserError
 from harness.setup import Setup
 from harness.tracking.folder import RunFolder
+from harness.training import checkpoints
 
 _LONGEST_NAME = 120
 

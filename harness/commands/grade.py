@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from harness.cache import atomic_write
-from harness.datafile import Row, read_rows
 from harness.errors import RunsFailed, UserError, require
 from harness.judges import Verifier
-from harness.judging import check_ready, judge_responses, truth_of
 from harness.progress import progress_bar
 from harness.records import Judgement, Response, Task
-from harness.scoring import summary, verdict_columns
 from harness.setup import Setup
+from harness.tasks.datafile import Row, read_rows
+from harness.tracking.scoring import summary, verdict_columns
+from harness.training.judging import check_ready, judge_responses, truth_of
 
 log = logging.getLogger(__name__)
 

@@ -16,9 +16,9 @@ from typing import Any
 from unittest.mock import patch
 
 from harness.errors import UserError, require
-from harness.placement import has_work
 from harness.setup import Setup
-from harness.sweep import Placed, train_here
+from harness.sweep.placement import has_work
+from harness.sweep.runner import Placed, train_here
 from harness.tracking.folder import RunFolder
 
 log = logging.getLogger(__name__)

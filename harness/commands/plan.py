@@ -9,10 +9,10 @@ from statistics import fmean
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
 from harness.config import ModelConfig
-from harness.footprint import Footprint
-from harness.liveness import dead_objectives, method_key, refusal, requested
-from harness.placement import variant_labels
+from harness.engine.footprint import Footprint
 from harness.setup import Setup
+from harness.sweep.liveness import dead_objectives, method_key, refusal, requested
+from harness.sweep.placement import variant_labels
 
 # Without a tokenizer: about 3 characters per token, and a chat template with its default system prompt.
 _CHARACTERS_PER_TOKEN = 3

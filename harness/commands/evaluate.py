@@ -9,10 +9,10 @@ from typing import Any, Literal, cast
 from hydra.core.hydra_config import HydraConfig
 
 from harness.errors import UserError, require
-from harness.judging import check_ready
 from harness.records import Split
-from harness.scoring import accuracy, summary
 from harness.setup import Setup
+from harness.tracking.scoring import accuracy, summary
+from harness.training.judging import check_ready
 
 log = logging.getLogger(__name__)
 
@@ -67,7 +67,7 @@ def evaluate_all(setups: Sequence[Setup]) -> list[float]:
 
 def _evaluate(setup: Setup) -> float:
     from harness.engine.engine import Engine
-    from harness.evaluation import Evaluator, Exam, check_fits
+    from harness.training.evaluation import Evaluator, Exam, check_fits
 
     config, split = setup.config, cast(Split | Literal["all"], setup.config.eval.split)
     tasks = (setup.source.all_tasks() if split == "all" else setup.source.tasks(split))[: config.eval.limit]

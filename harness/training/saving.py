@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from time import perf_counter
 
-from harness import checkpoints
 from harness.engine.engine import Engine
-from harness.run import Run
+from harness.training import checkpoints
+from harness.training.run import Run
 
 _WORK_PER_SAVE = 100
 _GUESSED_BYTES_PER_SECOND = 5e8

@@ -7,12 +7,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.errors import RunsFailed, require
-from harness.judging import check_ready
-from harness.liveness import refuse_dead_arms
-from harness.placement import has_work, place
-from harness.scoring import accuracy
 from harness.setup import Setup
+from harness.sweep.liveness import refuse_dead_arms
+from harness.sweep.placement import has_work, place
 from harness.tracking.folder import RunFolder, check_writable
+from harness.tracking.scoring import accuracy
+from harness.training.judging import check_ready
 
 log = logging.getLogger(__name__)
 
@@ -32,7 +32,7 @@ Dispatch = Callable[[Sequence[Sequence[Placed]]], None]
 
 def train_here(groups: Sequence[Sequence[Placed]]) -> None:
     # Imported this late so that a mistake is reported before torch takes its seconds to load.
-    from harness.packs import train_on_one_model
+    from harness.sweep.packs import train_on_one_model
 
     for group in groups:
         train_on_one_model(group)

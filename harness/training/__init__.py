@@ -1,0 +1,1 @@
+"""What loop.py works with: a run's state, its verdicts, its evaluations and its checkpoints."""
