@@ -1,4 +1,4 @@
-"""The verdict and the diagnosis, in sentences. docs/report.md gives the threshold behind each."""
+"""The verdict and the diagnosis, in sentences. docs/reference/report.md gives the threshold behind each."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence

@@ -1,1 +1,1 @@
-"""Speed measurements. docs/performance.md has their method and figures."""
+"""Speed measurements. docs/reference/performance.md has their method and figures."""

@@ -28,7 +28,7 @@ def published_files(root: Path) -> dict[Path, str]:
             mixture = Mixture(Outcomes(sweep))
             tables[name] = table(mixture).markdown()
             files |= {folder / file: text for file, text in report_files(mixture).items() if _is_kept(file, text)}
-    for page in (root / "README.md", *sorted(root.glob("docs/*.md"))):
+    for page in (root / "README.md", *sorted(root.glob("docs/**/*.md"))):
         files[page] = _with_tables(page.read_text(encoding="utf-8"), tables)
     return files
 

@@ -1,4 +1,4 @@
-"""Runs model-written code in a confined process. docs/sandbox.md says what it covers and what it does not.
+"""Runs model-written code in a confined process. docs/reference/sandbox.md says what it covers and what it does not.
 
     trainer ─► grading worker (holds the expected outputs) ─► nursery ─► one fork per program
 

@@ -1,4 +1,4 @@
-"""The run folder: the truth from which W&B and the report are derived. docs/run-folder.md describes each file."""
+"""The run folder: the truth behind W&B and the report. docs/reference/run-folder.md has each file."""
 
 import json
 import os

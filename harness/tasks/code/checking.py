@@ -1,6 +1,6 @@
 """Runs a program against a task's tests, in a grading worker. Expected outputs stream from a file per task.
 
-Verdicts follow EvalPlus 0.3.1. docs/code-tasks.md lists where they differ.
+Verdicts follow EvalPlus 0.3.1. docs/reference/code-tasks.md lists where they differ.
 """
 
 import pickle
