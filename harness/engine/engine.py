@@ -20,7 +20,6 @@ from harness.records import Reply
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
-_TRIM_SECONDS = 60
 _SIZES = ("decode_rows", "cache_tokens", "batch_tokens", "logit_positions", "logit_rows")
 
 
@@ -30,7 +29,6 @@ class Engine:
         self.dtype = hardware.pick_dtype(config.model, self.device)
         if self.device.type == "cpu":
             hardware.keep_freed_memory()
-        self._trimmer = hardware.Trimmer(_TRIM_SECONDS)
         model = load_model(config.model, self.device, self.dtype)
         self.tokenizer = load_tokenizer(config.model, model)
         self.shape = AdapterShape.of(model, config.lora)
@@ -114,7 +112,6 @@ class Engine:
 
     def _within_memory(self, work: Callable[[Any], Result], items: Sequence[Any]) -> Result:
         """Halves the batches until `work` fits. It changes no weights and seeds itself, so a retry is safe."""
-        self._trimmer.trim_if_due()
         while True:
             try:
                 with hardware.without_cudnn_attention():

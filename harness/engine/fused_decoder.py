@@ -60,7 +60,9 @@ class FusedDecoder:
         self._lengths = [len(row.tokens) for row in rows]
         self._caches_2NHLD: list[Tensor] = []
         self._live = list(range(len(rows)))
-        self._step: Callable[[], Tensor] | None = None
+        self._reshaped = True
+        # Never `_forward` itself: that cycle would keep the cache alive until Python's collector came by.
+        self._replay: Callable[[], Tensor] | None = None
         self.logits_NV = backbone.logits(self._prefill(rows, prefill_tokens))
 
     def advance(self, kept: Sequence[int], tokens: Sequence[int]) -> None:
@@ -71,24 +73,24 @@ class FusedDecoder:
         if max(self._lengths[slot] for slot in self._live) == self._caches_2NHLD[0].shape[3]:
             for layer, cache in enumerate(self._caches_2NHLD):
                 self._caches_2NHLD[layer] = functional.pad(cache, (0, 0, 0, self._window))
-            self._step = None
+            self._reshaped = True
 
         # A slot that has finished but is still in the graph writes to its own position 0.
         inputs = [[0] * len(self._owners) for _ in range(3)]
         for row, (slot, token) in enumerate(zip(self._live, tokens, strict=True)):
             inputs[0][slot], inputs[1][slot], inputs[2][row] = token, self._lengths[slot], slot
             self._lengths[slot] += 1
-        if self._step is None:
+        if self._reshaped:
             self._inputs_3N = torch.tensor(inputs, device=self._backbone.device)
             if self._lora is not None:
                 self._lora.assign(self._owners)
+            if self._backbone.graphs:
+                self._replay = None  # its memory serves the next recording
+                self._replay = self._backbone.graphs.record(self._forward)
+            self._reshaped = False
         else:
             self._inputs_3N.copy_(torch.tensor(inputs), non_blocking=bool(self._backbone.graphs))
-        if self._step is None and self._backbone.graphs:
-            self._step = self._backbone.graphs.record(self._forward)
-        elif self._step is None:
-            self._step = self._forward
-        self.logits_NV = self._step()[: len(kept)]
+        self.logits_NV = (self._replay or self._forward)()[: len(kept)]
 
     def absorb(self, other: object) -> bool:
         if not isinstance(other, FusedDecoder) or (self._lora is None) != (other._lora is None):
@@ -165,4 +167,4 @@ class FusedDecoder:
             self._caches_2NHLD[layer] = cache[:, :count]
         del self._owners[count:], self._lengths[count:]
         self._live = [moves.get(slot, slot) for slot in self._live]
-        self._step = None
+        self._reshaped = True

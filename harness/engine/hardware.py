@@ -4,7 +4,6 @@ import ctypes
 import platform
 from contextlib import AbstractContextManager
 from pathlib import Path
-from time import monotonic
 
 import psutil
 import torch
@@ -81,13 +80,7 @@ def keep_freed_memory() -> None:
         mallopt(trim_threshold, -1)
 
 
-class Trimmer:
-    """Returns now and then what `keep_freed_memory` keeps, which would otherwise fragment and grow without end."""
-
-    def __init__(self, every_seconds: float) -> None:
-        self._every_seconds, self._trimmed_at = every_seconds, monotonic()
-
-    def trim_if_due(self) -> None:
-        if monotonic() - self._trimmed_at > self._every_seconds and platform.libc_ver()[0] == "glibc":
-            ctypes.CDLL(None).malloc_trim(0)
-            self._trimmed_at = monotonic()
+def return_freed_memory() -> None:
+    """For a process that runs for days, in which what `keep_freed_memory` keeps would fragment and grow."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -5,7 +5,7 @@ from time import monotonic
 from typing import Any
 
 from harness.engine.engine import Engine
-from harness.engine.hardware import Trimmer, without_cudnn_attention
+from harness.engine.hardware import return_freed_memory, without_cudnn_attention
 from harness.records import Messages
 from harness.serve.background import Work
 from harness.serve.chat import Chat, ChatBatcher
@@ -67,10 +67,12 @@ class Service:
 
     def _take_turns(self) -> None:
         work: Work[None] | None = None
-        credit, trimmer = 0.0, Trimmer(_TRIM_SECONDS)
+        credit, trimmed_at = 0.0, monotonic()
         while not self.stopping:
             self._wake.clear()
-            trimmer.trim_if_due()
+            if monotonic() - trimmed_at > _TRIM_SECONDS:
+                return_freed_memory()
+                trimmed_at = monotonic()
             began = monotonic()
             if busy := self._chats.busy:
                 self._chats.step(self.trainer.served)
