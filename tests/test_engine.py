@@ -1,5 +1,7 @@
 """The engine against PEFT and unpadded forward passes. On a machine with a GPU, the engine's side runs there."""
 
+import gc
+import weakref
 from collections import Counter
 from dataclasses import replace
 from random import Random
@@ -321,3 +323,19 @@ def test_a_containers_memory_limit_is_respected(tmp_path, monkeypatch):
     (tmp_path / "memory.stat").write_text("anon 1000\nfile 1500\n")
     monkeypatch.setattr(hardware, "_own_cgroups", lambda: [tmp_path / "unlimited", tmp_path])
     assert hardware.free_bytes(torch.device("cpu")) == 2000
+
+
+@pytest.mark.parametrize("fused", [True, False])
+def test_a_finished_batch_frees_its_cache_without_the_garbage_collector(fused, llama):
+    engine = make_engine(llama, fused=fused)
+    generation = engine.start(requests_for(engine.new_adapter(0), 0, prompts=1, k=1))
+    generation.draw()
+    generation.advance()
+    assert generation.live
+    decoder = weakref.ref(generation._decoder)
+    gc.disable()
+    try:
+        del generation
+        assert decoder() is None
+    finally:
+        gc.enable()
