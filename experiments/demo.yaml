@@ -1,9 +1,9 @@
-# `make demo`: the seven mixtures and `buggy`, sized for two CPU cores.
+# `make demo`: the seven mixtures, `buggy` and `recommended`, sized for two CPU cores.
 hydra:
   mode: MULTIRUN
   sweeper:
     params:
-      arm: default,sft_only,coh_heavy,kto_only,unlike_heavy,kl_strong,no_kl,buggy
+      arm: default,sft_only,coh_heavy,kto_only,unlike_heavy,kl_strong,no_kl,buggy,recommended
 
 train:
   steps: 30

@@ -27,15 +27,13 @@ def published_files(root: Path) -> dict[Path, str]:
         with opened(folder) as sweep:
             mixture = Mixture(Outcomes(sweep))
             tables[name] = table(mixture).markdown()
-            files |= {folder / file: text for file, text in report_files(mixture).items() if _is_kept(file, text)}
+            figures = _FIGURES if len(mixture.outcomes.paired) else ()  # a search has no held-out scores to draw
+            for file, text in report_files(mixture).items():
+                if file in ("results.md", *figures) or (file.endswith(".csv") and text.count("\n") > 1):
+                    files[folder / file] = text
     for page in (root / "README.md", *sorted(root.glob("docs/**/*.md"))):
         files[page] = _with_tables(page.read_text(encoding="utf-8"), tables)
     return files
-
-
-def _is_kept(file: str, text: str) -> bool:
-    has_rows = text.count("\n") > 1
-    return file in ("results.md", *_FIGURES) or (file.endswith(".csv") and has_rows)
 
 
 def _with_tables(page: str, tables: Mapping[str, str]) -> str:
