@@ -18,6 +18,7 @@ from .mixture import Mixture
 from .outcomes import NOT_REACHED
 
 _MOST_CURVES = 24
+_LEGEND_COLUMNS = 7
 
 
 def _scored(mixture: Mixture) -> pd.DataFrame:
@@ -27,11 +28,11 @@ def _scored(mixture: Mixture) -> pd.DataFrame:
 
 def _legend(figure: Figure, colours: dict[Any, str]) -> None:
     handles = [Patch(color=colour) for colour in colours.values()]
-    figure.legend(handles, list(colours), loc="lower center", ncols=6, handlelength=1, columnspacing=1.4)
+    figure.legend(handles, list(colours), loc="lower center", ncols=_LEGEND_COLUMNS, handlelength=1, columnspacing=1.4)
 
 
 def _legend_room(colours: dict[Any, str]) -> float:
-    return 0.55 + 0.2 * math.ceil(len(colours) / 6)
+    return 0.55 + 0.2 * math.ceil(len(colours) / _LEGEND_COLUMNS)
 
 
 def forest(mixture: Mixture) -> Figure | None:

@@ -53,7 +53,10 @@ def _line(row: Mapping[str, Any]) -> str:
 def _description(run_folder: Path, position: int) -> str:
     about = json.loads((run_folder / "run.json").read_bytes())
     config = about["config"]
-    for section, key in ((config, "out"), (config["task"], "path")):
+    paths = [(config, "out"), (config["task"], "path")]
+    if not about["model"]["revision"]:  # a folder, and no hub name
+        paths += [(config["model"], "name"), (about["model"], "name")]
+    for section, key in paths:
         if section.get(key):
             section[key] = Path(section[key]).name
     return _line({key: value for key, value in about.items() if key != "wandb"} | {"position": position})

@@ -1,0 +1,103 @@
+"""The published study: its archives, the tables and pages built from them, and the configs that it ran."""
+
+import dataclasses
+import io
+import re
+import tarfile
+from functools import cache
+from pathlib import Path
+
+import pandas as pd
+import pytest
+from harness.analysis.load import load
+from harness.analysis.variants import method_settings
+from harness.experiments.archive import ARCHIVE, opened, write_archive
+from harness.experiments.publish import published_files
+from harness.experiments.tables import TABLES
+from support import composed, harness, quick, write_run
+
+from harness import api
+from harness.errors import UserError
+from harness.sweep.placement import identity
+
+ROOT = Path(__file__).parents[1]
+PAGES = (ROOT / "README.md", ROOT / "docs/results.md")
+published = cache(lambda: published_files(ROOT))
+
+
+def archived_configs(name):
+    with opened(ROOT / "experiments" / name) as sweep:
+        return list(sweep.runs["config"])
+
+
+def test_tables_and_pages_are_what_the_archives_give():
+    for path, text in published().items():
+        if path.suffix == ".csv":  # whose last digit may depend on the CPU
+            pd.testing.assert_frame_equal(pd.read_csv(path), pd.read_csv(io.StringIO(text)), obj=str(path))
+        else:
+            assert path.read_text(encoding="utf-8") == text, f"{path} is stale: run `make tables`"
+    assert all(f"<!-- experiments/{name} -->" in PAGES[1].read_text() for name in TABLES)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_each_figure_in_the_prose_stands_in_a_published_table(page):
+    figure = re.compile(r"[+-]\d+\.\d(?: \[.*?\])?|\d+\.\d%")
+    tables = "".join(text for path, text in published().items() if path.name == "results.md" and path not in PAGES)
+    tables += "".join(re.findall(r"<!-- experiments/.*?<!-- end -->", published()[PAGES[1]], re.DOTALL))
+    prose = re.sub(r"<!-- experiments/.*?<!-- end -->", "", page.read_text(), flags=re.DOTALL)
+    claimed = figure.findall(" ".join(prose.split()))
+    assert claimed
+    assert [each for each in claimed if each not in tables] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "commands"),
+    [
+        ("mixture", ["experiment=mixture train.steps=40"]),
+        ("routing", ["experiment=routing_cpu task.path=data", "experiment=routing_logged_cpu task.path=data"]),
+        *((name, [f"experiment={name}"]) for name in ("definitions", "ttrl", "recommended", "recommended_360m")),
+    ],
+)
+def test_each_experiments_yaml_asks_for_the_runs_that_were_published(name, commands):
+    asked = [dataclasses.asdict(setup.config) for command in commands for setup in composed("-m", *command.split())]
+    ran, wanted = (sorted(sorted(identity(each).items()) for each in side) for side in (archived_configs(name), asked))
+    assert ran == wanted
+
+
+def test_the_tuned_arms_are_the_searchs_best_by_validation_alone():
+    results = pd.read_csv(ROOT / "experiments/search/results.csv").assign(config=archived_configs("search"))
+    assert results["accuracy"].isna().all()
+    sides = results.groupby(results["arm"].str.startswith("grpo").map({True: "grpo_tuned", False: "recommended"}))
+    assert sides.size().tolist() == [12, 12]
+    assert sides["rollouts"].unique().map(list).to_dict() == {"grpo_tuned": [1280], "recommended": [640]}
+    for arm, own in sides:
+        [setup] = composed("experiment=search", f"arm={arm}", f"arm.name={arm}", "train.steps=80")
+        best = method_settings(own["config"][own["validation_accuracy"].idxmax()])
+        assert method_settings(dataclasses.asdict(setup.config)) == best | {"arm.name": arm}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_an_archive_is_small_and_names_no_local_path(name):
+    path = ROOT / "experiments" / name / ARCHIVE
+    with tarfile.open(path) as archive:
+        descriptions = [archive.extractfile(each).read() for each in archive if each.name.endswith("run.json")]
+    assert descriptions
+    assert not re.search(rb'[" ]/\w+/', b"".join(descriptions))
+    assert path.stat().st_size < 500_000
+
+
+def test_an_archive_gives_the_tables_of_its_sweep_and_holds_no_text(llama, tmp_path):
+    assert harness("run", "-m", "arm=recommended,ttrl", "seed=0,1", *quick(llama, tmp_path / "runs")) == 0
+    write_archive([tmp_path / "runs"], tmp_path / "kept")
+    with opened(tmp_path / "kept") as sweep:
+        for table in (api.results, api.objectives):
+            pd.testing.assert_frame_equal(table(sweep), table(load(tmp_path / "runs")))
+        assert list(api.results(sweep)["arm"]) == ["recommended", "ttrl"]
+        assert str(tmp_path.parent) not in sweep.runs[["config", "model"]].to_json().replace("\\/", "/")
+        assert not {"prompt", "text"} & set(sweep.table("evals"))
+
+
+def test_an_unfinished_sweep_is_not_archived(tmp_path):
+    write_run(tmp_path / "runs/a", status="running")
+    with pytest.raises(UserError, match="did not finish: a"):
+        write_archive([tmp_path / "runs"], tmp_path / "kept")
