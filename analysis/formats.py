@@ -88,3 +88,8 @@ def change(row: dict[Any, Any]) -> str:
 
 def p_value(column: str) -> Cell:
     return shown(column, p_text)
+
+
+ACCURACIES = {"cold": percent("cold_accuracy"), "trained": percent("accuracy")}
+CHANGE: dict[str, Cell] = {**ACCURACIES, "change [95%]": change}
+DETECTABLE = {"detectable": shown("detectable", lambda size: f"{100 * size:.1f}")}

@@ -11,7 +11,7 @@ from harness.errors import UserError
 
 from . import diagnosis
 from .flips import Flips
-from .formats import Cell, Display, change, csv, markdown_text, p_value, percent, shown
+from .formats import ACCURACIES, CHANGE, DETECTABLE, Cell, Display, change, csv, markdown_text, p_value, percent, shown
 from .load import load
 from .mixture import Mixture
 from .outcomes import NOT_REACHED, Outcomes
@@ -97,8 +97,7 @@ def _overview(outcomes: Outcomes, mixture: Mixture) -> Display:
 
     columns = {"arm": shown("arm"), "seeds": shown("seeds")}
     columns |= {name: routes(name) for name in mixture.objectives["objective"].unique()}
-    columns |= {"cold": percent("cold_accuracy"), "trained": percent("accuracy"), "change [95%]": change}
-    return Display.of(outcomes.results, columns | {"validation": _validation_alone})
+    return Display.of(outcomes.results, columns | CHANGE | {"validation": _validation_alone})
 
 
 def _validation_alone(row: dict[Any, Any]) -> str:
@@ -119,10 +118,9 @@ def _tables(outcomes: Outcomes, mixture: Mixture) -> dict[str, tuple[pd.DataFram
     def percents(*names: str) -> dict[str, Cell]:
         return {name.replace("_at_", "@").replace("_", " "): percent(name) for name in names}
 
-    accuracies = {"cold": percent("cold_accuracy"), "trained": percent("accuracy")}
     tests = {"p": p_value("p"), "p (Holm)": p_value("p_holm")}
-    results = {**plain("arm", "seeds"), **accuracies, "change [95%]": change, **tests, "validation": _validation_alone}
-    results |= {"detectable": shown("detectable", lambda size: f"{100 * size:.1f}"), "steps to 90%": _steps_to_90}
+    results = {**plain("arm", "seeds"), **CHANGE, **tests, "validation": _validation_alone}
+    results |= {**DETECTABLE, "steps to 90%": _steps_to_90}
     results |= {"base tests": percent("base_accuracy"), **percents("judge_agreement")}
     results |= {"left out": lambda row: str(row["runs_left_out"] or "-")}
     objectives = {
@@ -132,8 +130,8 @@ def _tables(outcomes: Outcomes, mixture: Mixture) -> dict[str, tuple[pd.DataFram
     }
     objectives |= percents("weight_share", "loss_share", "gradient_share")
     pairs = {**plain("arm", "against", "seeds"), "lead [95%]": change, **tests}
-    domains = {**plain("arm", "domain", "tasks"), **accuracies, "change": shown("delta", lambda d: f"{100 * d:+.1f}")}
-    retention = {**plain("arm", "domains", "tasks"), **accuracies, "change [95%]": change}
+    domains = {**plain("arm", "domain", "tasks"), **ACCURACIES, "change": shown("delta", lambda d: f"{100 * d:+.1f}")}
+    retention = {**plain("arm", "domains", "tasks"), **CHANGE}
     cosines = {**plain("arm", "objective", "other"), "cosine": shown("cosine", "{:+.2f}"), **plain("steps")}
     votes = plain("arm", "kind", "prompts", "labelled") | percents("label_accuracy", "pass_at_1", "majority_at_k")
     gate = plain("arm", "fate", "first_commit", "last_commit", "tasks")

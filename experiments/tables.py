@@ -5,13 +5,13 @@ from typing import Any
 
 import pandas as pd
 from harness.analysis.diagnosis import points
-from harness.analysis.formats import Cell, Display, change, p_value, percent, shown
+from harness.analysis.formats import CHANGE, DETECTABLE, Cell, Display, p_value, percent, shown
 from harness.analysis.mixture import Mixture
 
 Row = dict[Any, Any]
 _REPORTED = {"buggy": "-6.8", "no_unlike": "-19.3", "unlike_enabled": "-18.8"}
 """The original study's changes, in points."""
-_ACCURACY = {"cold": percent("cold_accuracy"), "trained": percent("accuracy"), "change [95%]": change}
+_ARM = shown("arm")
 _HOLM = {"p (Holm)": p_value("p_holm")}
 _LENGTH = {"reply tokens": shown("tokens", "{:.1f}")}
 
@@ -36,24 +36,19 @@ def _lead(mixture: Mixture, of: Callable[[Row], str], over: Callable[[Row], str]
     return lambda row: leads.get((of(row), over(row)), "-")
 
 
-def _arm(row: Row) -> str:
-    return str(row["arm"])
-
-
 def mixtures(mixture: Mixture) -> Display:
-    columns = {"arm": _arm, "share of the gradient": _trained_on(mixture), **_ACCURACY, **_HOLM, **_LENGTH}
+    columns = {"arm": _ARM, "share of the gradient": _trained_on(mixture), **CHANGE, **_HOLM, **_LENGTH}
     return Display.of(mixture.outcomes.results, columns, 2)
 
 
 def definitions(mixture: Mixture) -> Display:
-    columns = {"losses=": _arm, "share of the gradient": _trained_on(mixture), **_ACCURACY}
-    columns |= {"against default": _lead(mixture, _arm, lambda _: "default"), **_LENGTH}
+    columns = {"losses=": _ARM, "share of the gradient": _trained_on(mixture), **CHANGE}
+    columns |= {"against default": _lead(mixture, _ARM, lambda _: "default"), **_LENGTH}
     return Display.of(mixture.outcomes.results, columns, 2)
 
 
 def routing(mixture: Mixture) -> Display:
-    columns = {"arm": _arm, "share of the gradient": _trained_on(mixture), **_ACCURACY, **_LENGTH}
-    columns["detectable"] = shown("detectable", lambda size: f"{100 * size:.1f}")
+    columns = {"arm": _ARM, "share of the gradient": _trained_on(mixture), **CHANGE, **_LENGTH, **DETECTABLE}
     columns["original"] = lambda row: _REPORTED[row["arm"].removesuffix("_logged")]
     return Display.of(mixture.outcomes.results, columns, 2)
 
@@ -61,8 +56,8 @@ def routing(mixture: Mixture) -> Display:
 def votes(mixture: Mixture) -> Display:
     retention = {(row["arm"], row["domains"]): points(row) for row in mixture.outcomes.retention.to_dict("records")}
     table = mixture.outcomes.results.merge(mixture.votes[mixture.votes["kind"] == "all"], how="left", on="arm")
-    columns = {"arm": _arm, "prompts labelled": percent("labelled_share"), "labels right": percent("label_accuracy")}
-    columns |= {"pass@1": percent("pass_at_1"), **_ACCURACY}
+    columns = {"arm": _ARM, "prompts labelled": percent("labelled_share"), "labels right": percent("label_accuracy")}
+    columns |= {"pass@1": percent("pass_at_1"), **CHANGE}
     columns["trained domains"] = lambda row: retention[row["arm"], "trained"]
     columns["other domains"] = lambda row: retention[row["arm"], "other"]
     return Display.of(table.assign(labelled_share=table["labelled"] / table["prompts"]), columns)
@@ -94,8 +89,8 @@ def search(mixture: Mixture) -> Display:
 
 
 def recommended(mixture: Mixture) -> Display:
-    columns = {"arm": _arm, "rollouts": shown("rollouts", "{:,.0f}"), **_ACCURACY}
-    columns["recommended's lead"] = _lead(mixture, lambda _: "recommended", _arm)
+    columns = {"arm": _ARM, "rollouts": shown("rollouts", "{:,.0f}"), **CHANGE}
+    columns["recommended's lead"] = _lead(mixture, lambda _: "recommended", _ARM)
     return Display.of(mixture.outcomes.results, columns)
 
 
