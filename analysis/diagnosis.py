@@ -1,79 +1,21 @@
 """The verdict and the diagnosis, in sentences. docs/reference/report.md gives the threshold behind each."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from statistics import fmean
 from typing import Any
 
 import pandas as pd
 
+from harness.identity import GRADER, data_locations, is_built_in, method_settings
+
 from .flips import Flips
 from .mixture import Mixture
 from .outcomes import Outcomes
-from .variants import method_settings, own_settings
+from .phrases import listed, share_range
+from .variants import own_settings
 
-LEVEL = 0.05
 _FEW_TASKS = 5
-
-
-def points(row: Any) -> str:
-    return "{:+.1f} [{:+.1f}, {:+.1f}]".format(*(100 * row[key] for key in ("delta", "delta_low", "delta_high")))
-
-
-def _listed(names: Sequence[Any]) -> str:
-    shown = [*map(str, names[:8]), *[f"{len(names) - 8} more"] * (len(names) > 8)]
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
-
-
-def p_text(p: float) -> str:
-    return "< 0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
-
-
-def verdict(outcomes: Outcomes) -> list[str]:
-    """The headline first."""
-    scored = outcomes.results.dropna(subset="delta").sort_values("delta", ascending=False, kind="stable")
-    if scored.empty:
-        return ["No finished run has held-out scores, so there is no verdict."]
-    clear = scored[scored["p_holm"] < LEVEL]
-    better, worse = clear[clear["delta"] > 0], clear[clear["delta"] < 0]
-    best, several = (better if len(better) else scored).iloc[0], len(scored) > 1
-    p = f"p {'' if best['p_holm'] < 0.001 else '= '}{p_text(best['p_holm'])}{' after Holm’s correction' * several}"
-    if len(better):
-        lines = [f"{best['arm']} beat the cold model by more than noise{', on one seed' * int(best['seeds'] == 1)}."]
-        lines.append(f"It changed held-out accuracy by {points(best)} points ({p}).")
-        if len(better) > 1:
-            lines.append(f"So did {_listed(list(better['arm'][1:]))}.")
-    else:
-        lines = [f"{'No arm beat' if several else best['arm'] + ' did not beat'} the cold model by more than noise."]
-        lines.append(f"{'The best, ' + best['arm'] + ',' if several else 'It'} changed by {points(best)} points ({p}).")
-    pairs = outcomes.comparisons
-    rivals = pairs[(pairs["arm"] == best["arm"]) | (pairs["against"] == best["arm"])]
-    if len(rivals):
-        beaten = list(rivals["against"][(rivals["arm"] == best["arm"]) & (rivals["p_holm"] < LEVEL)])
-        lines.append(
-            f"{best['arm']} is ahead of {_listed(beaten) if beaten else 'no other arm'} by more than noise"
-            f"{', and cannot be told from the others' * (0 < len(beaten) < len(rivals))}."
-        )
-    if len(worse):
-        lines.append(f"{_listed(list(worse['arm'][::-1]))} fell below the cold model by more than noise.")
-    lines += _uncorrected(scored)
-    if (scored["seeds"] == 1).any():
-        lines.append("For an arm with one seed, noise means only the choice of tasks.")
-    if scored["detectable"].notna().any():
-        size = 100 * scored["detectable"].median()
-        lines.append(f"A true change of less than about {size:.0f} points would often go undetected at this size.")
-    return lines
-
-
-def _uncorrected(scored: pd.DataFrame) -> Iterator[str]:
-    """With few seeds and many arms, Holm's correction passes over even a large change."""
-    alone = scored[(scored["p"] < LEVEL) & (scored["p_holm"] >= LEVEL)]
-    if len(alone):
-        changes = [f"{row['arm']} ({100 * row['delta']:+.1f})" for row in alone.to_dict("records")]
-        yield (
-            f"{_listed(changes)} would count as more than noise alone, but not as one of {len(scored)} arms. "
-            "More seeds would settle it."
-        )
 
 
 def findings(mixture: Mixture, flips: Flips) -> Iterator[str]:
@@ -115,10 +57,12 @@ def _twins(mixture: Mixture, requested: pd.DataFrame) -> Iterator[str]:
             )
         ]
         settings = method_settings(config | {"arm": {}, "losses": {}, "judge": judge})
-        methods[repr((objectives, sorted(settings.items()), runs["data_checksum"][arm]))].append(arm)
+        settings = {key: value for key, value in settings.items() if key not in data_locations(settings)}
+        made_of = [runs[column][arm] for column in ("data_checksum", "contents", "grader")]
+        methods[repr((objectives, sorted(settings.items()), made_of))].append(arm)
     for arms in methods.values():
         if len(arms) > 1:
-            yield f"{_listed(arms)} were the same method: they trained on the same objectives in the same ratios."
+            yield f"{listed(arms)} were the same method: they trained on the same objectives in the same ratios."
 
 
 def _gradients(mixture: Mixture, requested: pd.DataFrame) -> Iterator[str]:
@@ -126,7 +70,7 @@ def _gradients(mixture: Mixture, requested: pd.DataFrame) -> Iterator[str]:
     for row in requested[dominant].to_dict("records"):
         yield (
             f"In {row['arm']}, {row['objective']} had {row['weight_share']:.0%} of the requested weight "
-            f"and {row['gradient_share']:.0%} of the gradient."
+            f"and {row['gradient_share']:.0%} of the gradient ({share_range(row)})."
         )
     opposed = mixture.cosines[(mixture.cosines["cosine"] < -0.2) & (mixture.cosines["steps"] > 1)]
     for arm, own in opposed.groupby("arm", sort=False):
@@ -156,7 +100,7 @@ def _collapses(mixture: Mixture, flips: Flips) -> Iterator[str]:
 def _hollow_changes(outcomes: Outcomes) -> Iterator[str]:
     results = outcomes.results.dropna(subset="delta").set_index("arm")
     for arm, row in results[results["delta"].abs() >= 0.02].iterrows():
-        if row["delta_from_readability"] / row["delta"] > 0.5:
+        if row["delta_from_readability"] / row["delta"] > 0.5 >= row["delta_from_cut_off"] / row["delta"]:
             what = (
                 "gain came from finishing or formatting answers"
                 if row["delta"] > 0
@@ -197,7 +141,7 @@ def _judges(mixture: Mixture) -> Iterator[str]:
         )
     paired = mixture.outcomes.paired
     if len(arms := paired["arm"][paired["graded_by"] == "judge"].unique()):
-        yield f"The task has no answers, so the accuracy of {_listed(list(arms))} is the judge's opinion."
+        yield f"The task has no answers, so the accuracy of {listed(list(arms))} is the judge's opinion."
     for arm, count in paired[paired["grade"].isna() | paired["cold_grade"].isna()].groupby("arm").size().items():
         yield f"{count} of {arm}'s held-out replies could not be graded, and count as not correct."
 
@@ -208,7 +152,7 @@ def _headroom(results: pd.DataFrame) -> Iterator[str]:
         solved = round(cold * own["tasks"].iloc[0])
         room = {"fall": (solved, cold), "rise": (own["tasks"].iloc[0] - solved, 1 - cold)}
         if cramped := [way for way, (count, share) in room.items() if count < _FEW_TASKS or share < 0.05]:
-            whose = "" if len(own) == len(results) else f" for {_listed(list(own['arm']))}"
+            whose = "" if len(own) == len(results) else f" for {listed(list(own['arm']))}"
             yield (
                 f"The cold model solves {solved} of {tasks} held-out tasks{whose}, which leaves almost no room to "
                 f"{' or '.join(cramped)}. Choose a model or task with more headroom."
@@ -229,8 +173,9 @@ def caveats(outcomes: Outcomes) -> Iterator[str]:
             f"{r['arm']} {r['cold_base_accuracy']:.1%} to {r['base_accuracy']:.1%}" for r in code.to_dict("records")
         )
         yield f"Accuracy is pass@1 on the base and plus tests. On the base tests alone: {', '.join(scores)}."
-    if (scored["delta_low"] == scored["delta_high"]).any():
-        yield "An interval of no width means that every task changed alike. It does not rule out a small effect."
+    runs = outcomes.sweep.counted.to_dict("records")
+    if any(run["grader"] < GRADER and is_built_in(run["config"].get("task", {}).get("_target_")) for run in runs):
+        yield "Some runs were graded by an earlier release's answer reader. Extending a sweep regrades its replies."
     if (scored["seeds"] == 1).any():
         yield "With one seed, an interval covers the choice of tasks and says nothing of other seeds."
 

@@ -13,9 +13,10 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from . import canvas
 from .canvas import FAINT, GAIN, INK, LOSS
-from .diagnosis import LEVEL, points
+from .intervals import LEVEL
 from .mixture import Mixture
 from .outcomes import NOT_REACHED
+from .phrases import points
 
 _MOST_CURVES = 24
 _LEGEND_COLUMNS = 7

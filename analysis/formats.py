@@ -7,7 +7,7 @@ from typing import Any
 
 import pandas as pd
 
-from .diagnosis import p_text, points
+from .phrases import p_text, points
 
 _LATEX = {
     **{character: f"\\{character}" for character in "&%$#_{}"},

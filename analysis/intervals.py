@@ -1,14 +1,21 @@
-"""Intervals and tests for a difference in accuracy that is paired by task."""
+"""Intervals and tests for a difference in accuracy that is paired by task. docs/reference/report.md has the method."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import optimize, special
 
+LEVEL = 0.05
 _POWER = 0.8
 _SMALLEST_P = 1e-12
+_RESIDUAL_WITH_TASKS = 0.85
+"""Seed × task noise is in both variances, and must count once. This share of it takes the tasks' degrees of freedom,
+and the rest the seeds'. At 1, two seeds that agree by chance give false verdicts; at 0, intervals cover 99%."""
+_SMALLEST_ERROR_IN_TASKS = 1.88
+"""Gives the exact binomial limit, 3.69 tasks, where every task changed alike."""
 
 
 @dataclass(frozen=True)
@@ -17,42 +24,87 @@ class Change:
     low: float
     high: float
     p: float
-    """McNemar's for one seed. For several, the level at which the interval would just reach zero."""
+    """Under 5% exactly when the interval is clear of zero. For one seed it is McNemar's."""
     mcnemar_p: float
     """Exact, and NaN for several seeds."""
     detectable: float
-    """The smallest true change that this design would find at the 5% level, 8 times in 10."""
+    """The smallest true change that would be found 8 times in 10, corrected for the number of changes tested."""
 
 
-def paired_change(differences_ST: NDArray[np.float64]) -> Change:
-    """The 95% interval, from a seeds × tasks array of differences in correctness.
+def paired_changes(grids: Sequence[NDArray[np.float64]]) -> list[Change]:
+    """For each seeds × tasks array of differences in correctness. Each borrows the others' spread over seeds."""
+    degrees = np.array([len(grid) - 1 for grid in grids])
+    squares = np.array([len(grid) * grid.mean(axis=1).var() for grid in grids])
+    changes = []
+    for index, grid in enumerate(grids):
+        others = degrees.sum() - degrees[index]
+        borrowed = max(0.0, squares.sum() - squares[index]) / others if others else None
+        changes.append(paired_change(grid, others_seed_variance=borrowed, tests=len(grids)))
+    return changes
 
-    Seeds and tasks each add a t interval's half-width in quadrature. One seed adds none, and so says nothing of others.
-    """
+
+def paired_change(
+    differences_ST: NDArray[np.float64], *, others_seed_variance: float | None = None, tests: int = 1
+) -> Change:
+    """The 95% interval. Seeds and tasks each add a t interval's half-width in quadrature."""
     seeds, tasks = differences_ST.shape
     delta = float(differences_ST.mean())
-    gained, lost = int((differences_ST > 0).sum()), int((differences_ST < 0).sum())
-    mcnemar = min(1.0, 2 * float(special.bdtr(min(gained, lost), gained + lost, 0.5))) if gained + lost else 1.0
-    mcnemar_p = mcnemar if seeds == 1 else math.nan
+    exact_p = _sign_flip_p(differences_ST)
+    mcnemar_p = exact_p if seeds == 1 else math.nan
     if tasks == 1:
         return Change(delta, -1.0, 1.0, 1.0, mcnemar_p, math.nan)
-    means = [differences_ST.mean(axis=0), *[differences_ST.mean(axis=1)] * (seeds > 1)]
-    errors = [(len(each) - 1, float(each.std(ddof=1)) / math.sqrt(len(each))) for each in means]
+    errors = _standard_errors(differences_ST, others_seed_variance)
 
     def width(*quantiles: float) -> float:
         return math.hypot(*(error * sum(special.stdtrit(df, q) for q in quantiles) for df, error in errors))
 
-    if seeds == 1:
-        p = mcnemar
-    elif abs(delta) < _SMALLEST_P:
-        p = 1.0
-    elif width(1 - _SMALLEST_P / 2) <= abs(delta):
-        p = _SMALLEST_P
+    if seeds == 1 or width(1 - max(exact_p, _SMALLEST_P) / 2) <= abs(delta):
+        p = max(exact_p, _SMALLEST_P)
     else:
         p = optimize.brentq(lambda level: width(1 - level / 2) - abs(delta), _SMALLEST_P, 1.0)
-    half_width = width(0.975)
-    low, high = max(-1.0, delta - half_width), min(1.0, delta + half_width)
-    return Change(delta, low, high, p, mcnemar_p, width(0.975, _POWER) or math.nan)
+    half_width = width(1 - LEVEL / 2)
+    low = max(-1.0, delta - half_width)
+    high = min(1.0, delta + half_width)
+    if p >= LEVEL:  # too few tasks changed for the exact test
+        low = min(low, 0.0)
+        high = max(high, 0.0)
+    fewest_changed = math.ceil(1 - math.log2(LEVEL / tests))
+    detectable = max(width(1 - LEVEL / tests / 2, _POWER), fewest_changed / tasks)
+    return Change(delta, low, high, p, mcnemar_p, detectable)
+
+
+def _standard_errors(differences_ST: NDArray[np.float64], borrowed: float | None) -> list[tuple[int, float]]:
+    """Degrees of freedom and standard error, for tasks and, if there are several, for seeds."""
+    seeds, tasks = differences_ST.shape
+    task_means_T = differences_ST.mean(axis=0)
+    task_variance = float(task_means_T.var(ddof=1)) / tasks
+    errors = []
+    if seeds > 1:
+        residuals_ST = differences_ST - task_means_T
+        residual = float(residuals_ST.var(axis=1, ddof=1).sum()) / (seeds - 1) / tasks / seeds
+        degrees = seeds - 1
+        seed_variance = float(differences_ST.mean(axis=1).var(ddof=1))
+        if borrowed is not None:  # as one more seed; it never makes a noisy arm look quiet
+            seed_variance = max(seed_variance, (degrees * seed_variance + borrowed) / seeds)
+            degrees += 1
+        errors.append((degrees, math.sqrt(max(seed_variance / seeds, residual) - _RESIDUAL_WITH_TASKS * residual)))
+        task_variance = max(task_variance, residual) - (1 - _RESIDUAL_WITH_TASKS) * residual
+    # Half a task gained and half a task lost, as in Agresti and Min's interval for paired proportions.
+    task_error = math.sqrt(task_variance + 1 / seeds / tasks**2)
+    return [(tasks - 1, max(task_error, _SMALLEST_ERROR_IN_TASKS / tasks)), *errors]
+
+
+def _sign_flip_p(differences_ST: NDArray[np.float64]) -> float:
+    """The exact test that each task was as likely to change the other way. For one seed that is McNemar's."""
+    changes_T = np.rint(differences_ST.sum(axis=0)).astype(int)
+    gained = int(changes_T.clip(min=0).sum())
+    fewer = min(gained, gained - int(changes_T.sum()))
+    chances = np.ones(1)
+    for size, count in zip(*np.unique(abs(changes_T[changes_T != 0]), return_counts=True), strict=True):
+        own = np.zeros(size * count + 1)
+        own[::size] = np.diff(special.bdtr(np.arange(count + 1), count, 0.5), prepend=0)
+        chances = np.convolve(chances, own[: fewer + 1])[: fewer + 1]
+    return min(1.0, 2 * float(chances.sum()))
 
 
 def holm(p_values: ArrayLike) -> NDArray[np.float64]:

@@ -96,21 +96,15 @@ def load(*folders: str | Path) -> Sweep:
             if not isinstance(run, dict) or run.get("format") not in range(1, NEWEST_FORMAT + 1):
                 raise UserError(f"{file} is not in a format that this version of the harness reads")
             name = top.name if file.parent == top else file.parent.relative_to(top).as_posix()
-            runs[file.parent] = {"error": None, "steps": None, **run, "run": name, "path": file.parent, "order": order}
+            absent: dict[str, Any] = {"error": None, "steps": None, "grader": 1, "contents": {}, "constant_reply": {}}
+            runs[file.parent] = {**absent, **run, "run": name, "path": file.parent, "order": order}
     ordered = sorted(runs.values(), key=lambda run: (run["order"], run["position"]))
-    table = pd.DataFrame(ordered).drop(columns="order").assign(arm=labels([_method(run) for run in ordered]))
+    table = pd.DataFrame(ordered).drop(columns="order").assign(arm=labels(ordered))
     siblings = (
         run["path"].with_name(name) for run in ordered if run["path"] != top for name in run.get("siblings", ())
     )
     missing = [path.relative_to(top).as_posix() for path in dict.fromkeys(siblings) if path not in runs]
     return Sweep(table.assign(left_out=_left_out(table)), missing)
-
-
-def _method(run: Mapping[str, Any]) -> dict[str, Any]:
-    # The same config can mean other data or weights on another day.
-    found = {"data": run["data_checksum"][:8], "model_revision": (run["model"]["revision"] or "")[:8]}
-    found |= {"model": run["config"]["model"] | {"dtype": run["model"]["dtype"]}}
-    return {**run["config"], **found, **({"served": run["started"]} if "served" in run else {})}
 
 
 def _left_out(runs: pd.DataFrame) -> "pd.Series[str]":

@@ -14,7 +14,7 @@ from .outcomes import Outcomes
 
 OBJECTIVE_COLUMNS = [
     "arm", "objective", "weight", "opened", "submitted", "dropped", "tokens", "drop_reasons",
-    "weight_share", "loss_share", "gradient_share", "gradient_steps",
+    "weight_share", "loss_share", "gradient_share", "gradient_steps", "gradient_share_low", "gradient_share_high",
 ]  # fmt: skip
 _VOTE_KINDS = ["majority", "plurality", "tie", "none"]
 
@@ -72,6 +72,7 @@ class Mixture:
                 opened = sum(route["routes"] for route in own)
                 drops = [route for route in own if route["outcome"] != "submitted"]
                 dropped = sum(route["routes"] for route in drops)
+                shares = [each["share"].get(objective, 0.0) for each in gradients] or [np.nan]
                 rows.append(
                     [
                         *(arm, objective, weight, opened, opened - dropped, dropped),
@@ -79,8 +80,10 @@ class Mixture:
                         "; ".join(f"{route['routes']} {route['outcome']}" for route in drops),
                         weight / sum(weights.values()),
                         losses.get(objective, 0.0) / losses.sum() if losses.sum() else np.nan,
-                        fmean(each["share"].get(objective, 0.0) for each in gradients) if gradients else np.nan,
+                        fmean(shares),
                         len(gradients),
+                        min(shares),
+                        max(shares),
                     ]
                 )
         return pd.DataFrame(rows, columns=OBJECTIVE_COLUMNS)

@@ -11,7 +11,7 @@ import pandas as pd
 
 from harness.errors import UserError
 
-from .intervals import holm, paired_change
+from .intervals import Change, holm, paired_changes
 from .load import Sweep
 
 TARGET_RATE, TARGET_WINDOW = 0.9, 10
@@ -20,9 +20,10 @@ RESULT_COLUMNS = [
     "arm", "seeds", "cold_accuracy", "accuracy", "delta", "delta_low", "delta_high", "mcnemar_p", "tasks",
     "steps", "updates", "runs_left_out", "p", "p_holm", "detectable", "steps_to_90", "seeds_reaching_90",
     "rollouts", "mean_correct_rate", "delta_from_readability", "cold_tokens", "tokens", "cold_base_accuracy",
-    "base_accuracy", "judge_agreement", "judge_tokens", "validation_accuracy",
+    "base_accuracy", "judge_agreement", "judge_tokens", "validation_accuracy", "constant_accuracy", "cold_cut_off",
+    "cut_off", "delta_from_cut_off",
 ]  # fmt: skip
-_EVALS = ["step", "split", "task_id", "domain", "grade", "tokens", "base", "graded_by"]
+_EVALS = ["step", "split", "task_id", "domain", "grade", "tokens", "base", "graded_by", "truncated", "prompt", "text"]
 _STEPS = ["step", "commit", "correct_rate", "reply_tokens", "distinct_replies", "losses", "gradient", "judge"]
 
 
@@ -37,19 +38,28 @@ class Outcomes:
 
     @cached_property
     def evals(self) -> pd.DataFrame:
+        """Of tasks with one prompt and one cold reply, only the first."""
         evals = self.sweep.table("evals", _EVALS)
-        return evals.assign(correct=(evals["grade"] == "correct").astype(float))
+        cold = evals[(evals["step"] == 0) & evals["prompt"].notna()]
+        repeats = cold[cold.duplicated(["run", "split", "prompt", "text"])]
+        keys = ["run", "split", "task_id"]
+        evals = evals[~evals.set_index(keys).index.isin(repeats.set_index(keys).index)].drop(columns=["prompt", "text"])
+        return evals.assign(
+            correct=(evals["grade"] == "correct").astype(float), cut_off=evals["truncated"].astype(float)
+        )
 
     @cached_property
     def paired(self) -> pd.DataFrame:
-        """A row per counted run and held-out task. The cold model's columns start with `cold_`."""
+        """A row per counted run and held-out task that all of its arm's seeds have, with `cold_` columns too."""
         heldout = self.evals[self.evals["split"] == "heldout"]
         last = heldout["run"].map(self.sweep.counted.set_index("run")["steps"])
         cold = heldout[last.notna() & (heldout["step"] == 0)].set_index(["run", "task_id"])
         final = heldout[heldout["step"] == last].set_index(["run", "task_id"])
         if len(unpaired := cold.index.symmetric_difference(final.index)):
             raise UserError(f"evals.jsonl in {unpaired[0][0]} must score the same held-out tasks throughout")
-        paired = final.join(cold[["grade", "correct", "tokens", "base"]].add_prefix("cold_")).reset_index()
+        paired = final.join(cold[["grade", "correct", "tokens", "base", "cut_off"]].add_prefix("cold_")).reset_index()
+        seeds = paired.groupby("arm")["seed"].transform("nunique")
+        paired = paired[paired.groupby(["arm", "task_id"])["seed"].transform("size") == seeds]
         return paired.assign(change=paired["correct"] - paired["cold_correct"])
 
     @cached_property
@@ -64,29 +74,34 @@ class Outcomes:
     @cached_property
     def results(self) -> pd.DataFrame:
         rows, steps = [], dict(list(self.steps.groupby("run", sort=False)))
+        heldout = dict(zip(self._by_arm, _heldout(list(self._by_arm.values())), strict=True))
         for arm, runs in self.sweep.runs.groupby("arm", sort=False):
             counted = runs[runs["left_out"] == ""]
             row = {"arm": arm, "seeds": len(counted), "runs_left_out": len(runs) - len(counted)}
             if trained := [steps[run] for run in counted["run"] if run in steps]:
                 row |= _training(trained, counted["config"].iloc[0])
-            rows.append(row | (_heldout(self._by_arm[arm]) if arm in self._by_arm else {}))
+            if constant := next(filter(None, counted["constant_reply"]), None):
+                row["constant_accuracy"] = constant["accuracy"]
+            rows.append(row | heldout.get(arm, {}))
         results = pd.DataFrame(rows, columns=RESULT_COLUMNS)
         results["validation_accuracy"] = results["arm"].map(self._final_validation())
         return results.assign(p_holm=holm(results["p"])).astype({"tasks": "Int64", "seeds_reaching_90": "Int64"})
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:
-        """Each pair of arms that was scored on the same tasks, the better one first, over the seeds that both have."""
-        data = self.sweep.counted.groupby("arm")["data_checksum"].first()
+        """Each pair of arms that one grader scored on the same tasks, the better one first, on their shared seeds."""
+        scoring = {run["arm"]: _scoring(run) for run in self.sweep.counted.to_dict("records")}
         grids = {arm: _grid(rows, "correct") for arm, rows in self._by_arm.items()}
-        rows = []
+        leads: dict[tuple[str, str], Any] = {}
         for (one, first), (other, second) in combinations(grids.items(), 2):
             seeds = first.index.intersection(second.index)
-            if data[one] == data[other] and first.columns.equals(second.columns) and len(seeds):
-                differences = first.to_numpy()[first.index.isin(seeds)] - second.to_numpy()[second.index.isin(seeds)]
-                names, sign = ((one, other), 1) if differences.sum() >= 0 else ((other, one), -1)
-                change = paired_change(sign * differences + 0.0)
-                rows.append([*names, len(seeds), change.delta, change.low, change.high, change.p])
+            if scoring[one] == scoring[other] and first.columns.equals(second.columns) and len(seeds):
+                lead = first.to_numpy()[first.index.isin(seeds)] - second.to_numpy()[second.index.isin(seeds)]
+                leads |= {(one, other): lead} if lead.sum() >= 0 else {(other, one): 0.0 - lead}
+        rows = [
+            [*names, len(lead), change.delta, change.low, change.high, change.p]
+            for (names, lead), change in zip(leads.items(), paired_changes(list(leads.values())), strict=True)
+        ]
         table = pd.DataFrame(rows, columns=["arm", "against", "seeds", "delta", "delta_low", "delta_high", "p"])
         return table.assign(p_holm=holm(table["p"]))
 
@@ -103,27 +118,40 @@ class Outcomes:
     @cached_property
     def retention(self) -> pd.DataFrame:
         """For arms with `task.train_domains`: the change on the domains that they trained on, and on the others."""
-        rows = []
+        parts = {}
         for run in self.sweep.counted.drop_duplicates("arm").to_dict("records"):
             if (trained := run["config"].get("task", {}).get("train_domains")) and run["arm"] in self._by_arm:
                 paired = self._by_arm[run["arm"]]
                 sides = np.where(paired["domain"].isin(trained), "trained", "other")
                 for side, own in paired.groupby(sides, sort=False):
-                    rows.append({"arm": run["arm"], "domains": side, **_heldout(own)})
+                    parts[run["arm"], side] = own
+        changes = zip(parts, _heldout(list(parts.values())), strict=True)
+        rows = [{"arm": arm, "domains": side, **change} for (arm, side), change in changes]
         columns = ["arm", "domains", "tasks", "cold_accuracy", "accuracy", "delta", "delta_low", "delta_high"]
         return pd.DataFrame(rows, columns=columns)
 
 
+def _scoring(run: dict[Any, Any]) -> tuple[object, ...]:
+    task = run["config"].get("task", {})
+    verifier = run["contents"].get("task.verifier") or task.get("verifier")
+    return run["data_checksum"], run["grader"], verifier, run["contents"].get("task"), run["contents"].get("tests")
+
+
 def _grid(rows: pd.DataFrame, column: str) -> pd.DataFrame:
     """Seeds × tasks."""
-    grid = rows.set_index(["seed", "task_id"])[column].unstack()
-    if grid.isna().any(axis=None):
-        raise UserError(f"evals.jsonl in {', '.join(rows['run'].unique())} must score the same held-out tasks")
-    return grid
+    return rows.set_index(["seed", "task_id"])[column].unstack()
 
 
-def _heldout(rows: pd.DataFrame) -> dict[str, Any]:
-    change = paired_change(_grid(rows, "change").to_numpy())
+def _heldout(parts: list[pd.DataFrame]) -> list[dict[str, Any]]:
+    """The columns of each part of `paired`."""
+    changes = paired_changes([_grid(rows, "change").to_numpy() for rows in parts])
+    return list(map(_heldout_columns, parts, changes))
+
+
+def _heldout_columns(rows: pd.DataFrame, change: Change) -> dict[str, Any]:
+    cut_off = ((rows["cut_off"] == 1) & (rows["correct"] == 0)) | (
+        (rows["cold_cut_off"] == 1) & (rows["cold_correct"] == 0)
+    )
     unreadable = (rows["grade"] == "ambiguous") | (rows["cold_grade"] == "ambiguous")
     means = rows[["cold_correct", "correct", "cold_tokens", "tokens", "cold_base", "base"]].astype(float).mean()
     names = ("cold_accuracy", "accuracy", "cold_tokens", "tokens", "cold_base_accuracy", "base_accuracy")
@@ -137,6 +165,9 @@ def _heldout(rows: pd.DataFrame) -> dict[str, Any]:
         "detectable": change.detectable,
         "tasks": rows["task_id"].nunique(),
         "delta_from_readability": rows["change"].where(unreadable, 0).mean(),
+        "cold_cut_off": rows["cold_cut_off"].mean(),
+        "cut_off": rows["cut_off"].mean(),
+        "delta_from_cut_off": rows["change"].where(cut_off & unreadable, 0).mean(),
     }
 
 

@@ -15,8 +15,17 @@ from .formats import ACCURACIES, CHANGE, DETECTABLE, Cell, Display, change, csv,
 from .load import load
 from .mixture import Mixture
 from .outcomes import NOT_REACHED, Outcomes
+from .phrases import share_range
+from .verdict import verdict
 
 _CELL_NOTE = "An objective's cell is its requested weight, then routes submitted / opened. The others were dropped."
+
+
+def _cut_off(row: dict[Any, Any]) -> str:
+    return "-" if pd.isna(row["cut_off"]) else f"{row['cold_cut_off']:.0%} to {row['cut_off']:.0%}"
+
+
+_BASELINES = {"constant": percent("constant_accuracy"), "cut off": _cut_off}
 
 
 def write_report(*folders: Path, out: Path | None = None) -> str:
@@ -32,7 +41,7 @@ def report_files(mixture: Mixture) -> dict[str, str]:
     tables = _tables(outcomes, mixture)
     flips = Flips.of(outcomes.sweep)
     words = {
-        "verdict": diagnosis.verdict(outcomes),
+        "verdict": verdict(outcomes),
         "findings": list(diagnosis.findings(mixture, flips)),
         "caveats": list(diagnosis.caveats(outcomes)),
         "absences": list(diagnosis.absences(outcomes)),
@@ -97,7 +106,7 @@ def _overview(outcomes: Outcomes, mixture: Mixture) -> Display:
 
     columns = {"arm": shown("arm"), "seeds": shown("seeds")}
     columns |= {name: routes(name) for name in mixture.objectives["objective"].unique()}
-    return Display.of(outcomes.results, columns | CHANGE | {"validation": _validation_alone})
+    return Display.of(outcomes.results, columns | CHANGE | _BASELINES | {"validation": _validation_alone})
 
 
 def _validation_alone(row: dict[Any, Any]) -> str:
@@ -120,7 +129,7 @@ def _tables(outcomes: Outcomes, mixture: Mixture) -> dict[str, tuple[pd.DataFram
 
     tests = {"p": p_value("p"), "p (Holm)": p_value("p_holm")}
     results = {**plain("arm", "seeds"), **CHANGE, **tests, "validation": _validation_alone}
-    results |= {**DETECTABLE, "steps to 90%": _steps_to_90}
+    results |= {**_BASELINES, **DETECTABLE, "steps to 90%": _steps_to_90}
     results |= {"base tests": percent("base_accuracy"), **percents("judge_agreement")}
     results |= {"left out": lambda row: str(row["runs_left_out"] or "-")}
     objectives = {
@@ -129,6 +138,7 @@ def _tables(outcomes: Outcomes, mixture: Mixture) -> dict[str, tuple[pd.DataFram
         **plain("opened", "submitted", "tokens"),
     }
     objectives |= percents("weight_share", "loss_share", "gradient_share")
+    objectives["its range"] = lambda row: share_range(row) if row["gradient_steps"] else "-"
     pairs = {**plain("arm", "against", "seeds"), "lead [95%]": change, **tests}
     domains = {**plain("arm", "domain", "tasks"), **ACCURACIES, "change": shown("delta", lambda d: f"{100 * d:+.1f}")}
     retention = {**plain("arm", "domains", "tasks"), **CHANGE}

@@ -1,48 +1,54 @@
 """Decides which runs are seeds of one method, and labels the methods. Plain Python, so that planning can use it."""
 
-import json
+import hashlib
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-# These change where and how fast a run goes, not what it learns or how it is scored.
-_INCIDENTAL = {
-    *("seed", "out", "adapter", "samples", "wandb", "engine", "serve", "model.device", "arm.declared_drops"),
-    *("train.judge_patience", "train.gradient_shares_every", "train.checkpoint_every", "eval.samples"),
-    *("task.sandbox", "task.workers", "judge.api_key_env", "judge.concurrency", "judge.retries", "judge.cache"),
-    *("judge.timeout_seconds", "arm.own_settings"),
-}
-# What a run folder means when it does not name these.
-_UNNAMED = {
-    "arm.stop_on_collapse": "false",
-    "train.collapse_window": "24",
-    "train.collapse_share": "0.75",
-    "eval.heldout_limit": "null",
-    "task.train_domains": "null",
-    "task.exclude_seed": "null",
-}
+from harness.identity import DATA_PARTS, Description, data_locations, is_in_use, method_settings
+
+Settings = Mapping[str, str]
 
 
-def method_settings(config: Mapping[str, Any]) -> dict[str, str]:
-    """By dotted key: all that decides what a run learns and how it is scored, but for its seed."""
-    return _UNNAMED | dict(_settings(config))
+def methods(runs: Sequence[Description]) -> list[dict[str, str]]:
+    """Each run's settings and contents. Runs with equal contents get the first one's name for them."""
+    first_names: dict[tuple[str, str], str] = {}
+    found = []
+    for run in runs:
+        settings = method_settings(run["config"])
+        if "data_checksum" in run:
+            contents = run.get("contents", {})
+            data = "".join([run["data_checksum"], *(contents.get(part, "") for part in DATA_PARTS)])
+            named = {key: content for key, content in contents.items() if key in settings}
+            revision = run["model"]["revision"] or ""
+            for key, content in (dict.fromkeys(data_locations(settings), data) | named).items():
+                settings[key] = first_names.setdefault((key, content), settings[key])
+            settings |= {f"{key}.content": content[:8] for key, content in named.items()}
+            settings["data"] = (hashlib.sha256(data.encode()).hexdigest() if contents else data)[:8]
+            settings["grader"] = str(run.get("grader", 1))
+            settings["model.revision"] = revision[:8]
+            settings["model.dtype"] = run["model"]["dtype"]
+        if "served" in run:
+            settings["served"] = run["started"]
+        found.append(settings)
+    return found
 
 
-def _settings(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
-    for name, value in node.items():
-        key = prefix + name
-        if key in _INCIDENTAL:
-            continue
-        if isinstance(value, Mapping):
-            yield from _settings(value, f"{key}.")
-        elif name == "_target_":
-            yield prefix.removesuffix("."), value
-        else:
-            yield key, value if isinstance(value, str) else json.dumps(value, separators=(",", ":"))
+def _objectives(settings: Settings) -> frozenset[str]:
+    return frozenset(key.removeprefix("arm.weights.") for key in settings if key.startswith("arm.weights."))
 
 
-def _varying(settings: Sequence[Mapping[str, str]]) -> set[str]:
-    return {key for key in set().union(*settings) if len({each.get(key) for each in settings}) > 1}
+def _varies(key: str, runs: Sequence[Settings]) -> bool:
+    """A setting counts among the runs that use it, and routes among those with the same objectives."""
+    values: dict[object, set[str | None]] = defaultdict(set)
+    for run in runs:
+        if is_in_use(key, run):
+            values[_objectives(run) if key.startswith("arm.routes.") else None].add(run.get(key))
+    return any(len(each) > 1 for each in values.values())
+
+
+def _varying(runs: Sequence[Settings]) -> set[str]:
+    return {key for key in set().union(*runs) if _varies(key, runs)}
 
 
 def _owned(config: Mapping[str, Any], key: str) -> bool:
@@ -50,22 +56,22 @@ def _owned(config: Mapping[str, Any], key: str) -> bool:
     return any(f"{key}.".startswith(f"{own}.") for own in ("arm", "judge", *config["arm"].get("own_settings", ())))
 
 
-def labels(configs: Sequence[Mapping[str, Any]]) -> list[str]:
+def labels(runs: Sequence[Description]) -> list[str]:
     """Each run's arm, then the settings that set it apart. Runs share a label only if they differ by seed alone."""
-    settings = [method_settings(config) for config in configs]
-    by_arm: dict[str, list[dict[str, str]]] = defaultdict(list)
+    settings = methods(runs)
+    by_arm: dict[str, list[Settings]] = defaultdict(list)
     for each in settings:
         by_arm[each["arm.name"]].append(each)
-    arms = {each["arm.name"]: config for each, config in zip(settings, configs, strict=True)}
+    arms = {each["arm.name"]: run["config"] for each, run in zip(settings, runs, strict=True)}
     across = {
         key
         for key in _varying(settings)
-        if len({each.get(key) for each in settings if not _owned(arms[each["arm.name"]], key)}) > 1
+        if _varies(key, [each for each in settings if not _owned(arms[each["arm.name"]], key)])
     }
     # What an arm owns counts only where it varies within that arm.
     shown = {
-        arm: sorted({key for key in across if not _owned(arms[arm], key)} | _varying(runs))
-        for arm, runs in by_arm.items()
+        arm: sorted({key for key in across if not _owned(arms[arm], key)} | _varying(own))
+        for arm, own in by_arm.items()
     }
     return [" ".join([each["arm.name"], *_written(each, shown[each["arm.name"]])]) for each in settings]
 
@@ -80,8 +86,9 @@ def own_settings(configs: Sequence[Mapping[str, Any]]) -> list[list[str]]:
     ]
 
 
-def _written(settings: Mapping[str, str], keys: Sequence[str]) -> list[str]:
-    return [f"{key}={_short(settings[key])}" for key in keys if key in settings]
+def _written(settings: Settings, keys: Sequence[str]) -> list[str]:
+    values = {key: settings.get(key, "0" if key.startswith("arm.weights.") else "") for key in keys}
+    return [f"{key}={_short(value)}" for key, value in values.items() if value]
 
 
 def _short(value: str) -> str:

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from typing import Any
 
 import pandas as pd
-from harness.analysis.diagnosis import points
 from harness.analysis.formats import CHANGE, DETECTABLE, Cell, Display, p_value, percent, shown
 from harness.analysis.mixture import Mixture
+from harness.analysis.phrases import points, share_range
 
 Row = dict[Any, Any]
 _REPORTED = {"buggy": "-6.8", "no_unlike": "-19.3", "unlike_enabled": "-18.8"}
@@ -17,13 +17,16 @@ _LENGTH = {"reply tokens": shown("tokens", "{:.1f}")}
 
 
 def _trained_on(mixture: Mixture) -> Cell:
-    """The objectives that were submitted, the largest share of the gradient first."""
+    """The objectives that were submitted, the largest share of the gradient first, with its range."""
 
     def cell(row: Row) -> str:
         own = mixture.objectives[(mixture.objectives["arm"] == row["arm"]) & (mixture.objectives["submitted"] > 0)]
         ranked = own.sort_values("gradient_share", ascending=False, kind="stable").to_dict("records")
         share = shown("gradient_share", lambda value: f" {round(100 * value)}%")
-        return ", ".join(each["objective"] + share(each).removesuffix("-") for each in ranked)
+        cells = [each["objective"] + share(each).removesuffix("-") for each in ranked]
+        if len(ranked) > 1 and ranked[0]["gradient_steps"]:
+            cells[0] += f" ({share_range(ranked[0])})"
+        return ", ".join(cells)
 
     return cell
 

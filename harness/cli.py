@@ -39,10 +39,10 @@ def _plan(arguments: Sequence[str]) -> None:
 
 def _eval(arguments: Sequence[str]) -> None:
     """score a model or an adapter on a task"""
-    from harness.commands.evaluate import evaluate_all, with_adapter_settings
+    from harness.commands.evaluate import evaluate_all, with_adapter_settings, with_open_task_keys
     from harness.commands.hydra_app import Command, run_command
 
-    run_command("eval", Command(evaluate_all, with_adapter_settings), arguments)
+    run_command("eval", Command(evaluate_all, with_adapter_settings), with_open_task_keys(arguments))
 
 
 def _grade(arguments: Sequence[str]) -> None:

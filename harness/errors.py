@@ -1,6 +1,8 @@
 """The errors that the command line shows without a traceback, and the checks that raise them."""
 
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class UserError(Exception):
@@ -9,6 +11,14 @@ class UserError(Exception):
 
 class RunsFailed(Exception):
     """Part of the work failed, and the rest was finished and saved."""
+
+
+@contextmanager
+def loading_model(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, ValueError) as error:
+        raise UserError(f"model.name: cannot load {name}: {str(error).strip().splitlines()[0]}") from error
 
 
 def require(holds: bool, key: str, rule: str, value: object) -> None:

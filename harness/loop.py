@@ -106,10 +106,16 @@ def _gradients(engine: Engine, jobs: Mapping[Run, Job]) -> dict[Run, Gradient]:
 
 def evaluate(evaluator: Evaluator, runs: Sequence[Run], title: str, *, leave: bool = True) -> None:
     due = [(run, exam) for run in runs for exam in run.exams_due()]
-    for (run, _), graded in zip(due, evaluator.score([exam for _, exam in due], title, leave=leave), strict=True):
+    for (run, exam), graded in zip(due, evaluator.score([exam for _, exam in due], title, leave=leave), strict=True):
         rows = []
         with run.failing_alone():
             rows = graded.result()
+            if (
+                exam.split == "heldout"
+                and run.setup.source.has_truth
+                and "constant_reply" not in run.folder.description
+            ):
+                run.folder.describe(constant_reply=evaluator.constant_reply(exam))
         run.folder.append("evals", ({"step": run.step, **row} for row in rows))
     for run in runs:
         run.mirror.catch_up()

@@ -45,6 +45,7 @@ class Objective(ABC):
     """Any of `critique`, `demonstration`, `counterfactual` and `tokenizer`. A missing one drops as `no_<name>`."""
     reads_reference: ClassVar[bool] = False
     reads_baseline: ClassVar[bool] = False
+    reads_solution: ClassVar[bool] = False
     compares_rollouts: ClassVar[bool] = False
     is_anchor: ClassVar[bool] = False
     """An anchor rides along with other entries, and is averaged over its positions instead of over rollouts."""
@@ -68,6 +69,8 @@ class Sft(Objective):
 
 @dataclass
 class SftReference(Sft):
+    reads_solution = True
+
     def select(self, case: Case) -> Span | str:
         if not case.rollout.task.solution:
             return "no_demonstration"

@@ -1,9 +1,12 @@
 """The vocabulary that tasks, judges, routing, the engine and tracking share."""
 
+import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, Literal, Protocol
+
+from harness import reasoning
 
 Tokens = tuple[int, ...]
 Messages = tuple[tuple[str, str], ...]
@@ -43,7 +46,7 @@ class Reply:
 
     prompt: Tokens
     tokens: Tokens
-    """Ends with the end token, unless the reply was cut off."""
+    """Ends with what ends the model's turn, unless the reply was cut off."""
     truncated: bool
     logprobs: tuple[float, ...]
     first_token_rank: int
@@ -57,8 +60,8 @@ class Response:
     task: Task
     text: str
     truncated: bool = False
-    starts_in_thought: bool = False
-    """The chat template opened a reasoning block, so the text has no opening tag."""
+    answer_mark: str = ""
+    """What the chat template requires before an answer, such as the `</think>` of a block that it opened."""
     form: Literal["reply", "solution", "completion"] = "reply"
     """EvalPlus's two forms are code to run as it stands: a whole program, or what follows the prompt."""
     for_training: bool = False
@@ -66,11 +69,13 @@ class Response:
 
     @property
     def answer_start(self) -> int:
-        """Where the text after any reasoning block begins: at its end, if the block never closes."""
-        _, closed, rest = self.text.rpartition("</think>")
-        if "<think>" in rest or (self.starts_in_thought and not closed):
-            return len(self.text)
-        return len(self.text) - len(rest)
+        """Where `answer_text` begins."""
+        return reasoning.answer_span(self.text, self.answer_mark)[0]
+
+    @property
+    def answer_text(self) -> str:
+        """Without any reasoning block. Empty if the block never closes."""
+        return reasoning.answer_in(self.text, self.answer_mark)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,11 +84,11 @@ class Rollout:
     sample: int
     reply: Reply
     text: str
-    starts_in_thought: bool = False
+    answer_mark: str = ""
 
     @property
     def response(self) -> Response:
-        return Response(self.task, self.text, self.reply.truncated, self.starts_in_thought, for_training=True)
+        return Response(self.task, self.text, self.reply.truncated, self.answer_mark, for_training=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -109,6 +114,13 @@ class Ballot:
     why_none: str = ""
     refuted: bool = False
     """The prompt's own examples show it to be wrong."""
+
+
+def short_key(text: str) -> str:
+    """A ballot's answer, at a length that is fit to store."""
+    if len(text) <= 200:
+        return text
+    return f"{text[:180]}... {hashlib.sha256(text.encode(errors='replace')).hexdigest()[:12]}"
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ def settings_of(composed: DictConfig) -> dict[str, Any]:
     # Resolved in place: a copy would lose the cache that gives all of a sweep's jobs one `${now:...}`.
     values = {str(key): composed[key] for key in composed if key != "hydra"}
     return {
-        key: OmegaConf.to_container(value, resolve=True, throw_on_missing=True) if OmegaConf.is_config(value) else value
+        key: OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
         for key, value in values.items()
     }
 

@@ -300,6 +300,12 @@ class AlwaysSeven(LogicTasks):
         return [Ballot("7")] * len(responses)
 
 
+@dataclass(kw_only=True)
+class LeakyTasks(LogicTasks):
+    def tasks(self, split):
+        return super().tasks("train")
+
+
 @dataclass
 class BreaksAtStepTwo(Sft):
     def select(self, case):

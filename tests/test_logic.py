@@ -163,8 +163,8 @@ def test_a_cut_off_reply_counts_only_if_its_answer_was_complete(text, grade):
 
 
 def test_reasoning_opened_by_the_template_is_not_the_answer():
-    assert verdict(SUM, "It is 21.", starts_in_thought=True).grade is Grade.AMBIGUOUS
-    assert verdict(SUM, "It is 20.</think>21", starts_in_thought=True).grade is Grade.CORRECT
+    assert verdict(SUM, "It is 21.", answer_mark="</think>").grade is Grade.AMBIGUOUS
+    assert verdict(SUM, "It is 20.</think>21", answer_mark="</think>").grade is Grade.CORRECT
 
 
 @pytest.mark.parametrize(

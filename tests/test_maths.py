@@ -13,10 +13,12 @@ from support import read_jsonl, write_jsonl
 
 from harness.errors import UserError
 from harness.records import Response, Task
-from harness.tasks import maths
 from harness.tasks.gsm8k import Gsm8k
-from harness.tasks.maths import verify_maths
-from harness.tasks.maths_reading import read_values
+from harness.tasks.reading import grade_answers, read, symbolic
+
+
+def verify_maths(responses):
+    return grade_answers(responses, "math")
 
 
 def response(answer, text, truncated=False):
@@ -125,12 +127,12 @@ def test_a_number_equals_itself_and_not_its_neighbour(number, form):
 @given(st.lists(st.sampled_from([*"1205.,/-$ {}=%^\n", "\\boxed{", "####", "answer is ", "\\frac", "e9", "or"])))
 def test_whatever_is_read_lies_in_the_reply(pieces):
     text = "".join(pieces)
-    values = read_values(response("1", text))
-    assert isinstance(values, str) or all(text[each.place.start : each.place.end] == each.place.text for each in values)
+    found = read(response("1", text), "math").finding
+    assert isinstance(found, str) or all(text[each.start : each.end] == each.value.written for each in found.answer)
 
 
 def test_it_works_off_the_main_thread_and_a_hang_is_an_error_and_no_grade(monkeypatch):
-    monkeypatch.setattr(maths, "_CPU_SECONDS", 3)
+    monkeypatch.setattr(symbolic, "CPU_SECONDS", 3)
     pairs = [("\\sqrt{3}", "\\boxed{9^{9^{9^{9}}}}"), ("\\sqrt{12}", "\\boxed{2\\sqrt3}")]
     assert ThreadPoolExecutor().submit(grades, pairs).result() == [None, "correct"]
 

@@ -161,7 +161,7 @@ def test_changed_data_is_refused(calm, llama, tmp_path, capsys):
     shutil.copytree(calm, out := tmp_path / "copy")
     (out / RUNS[0] / "run.json").write_text(json.dumps(description(out / RUNS[0]) | {"data_checksum": "other"}))
     assert harness(*sweep(llama, out, "train.steps=13")) == 2
-    assert "the data's checksum is other there" in capsys.readouterr().err
+    assert "the data's ids, prompts, answers or splits have changed" in capsys.readouterr().err
 
 
 def test_two_processes_cannot_write_one_run(llama, tmp_path, capsys):

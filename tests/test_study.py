@@ -10,7 +10,6 @@ from pathlib import Path
 import pandas as pd
 import pytest
 from harness.analysis.load import load
-from harness.analysis.variants import method_settings
 from harness.experiments.archive import ARCHIVE, opened, write_archive
 from harness.experiments.publish import published_files
 from harness.experiments.tables import TABLES
@@ -18,11 +17,16 @@ from support import composed, harness, quick, write_run
 
 from harness import api
 from harness.errors import UserError
-from harness.sweep.placement import identity
+from harness.identity import data_locations, method_settings
 
 ROOT = Path(__file__).parents[1]
 PAGES = (ROOT / "README.md", ROOT / "docs/results.md")
 published = cache(lambda: published_files(ROOT))
+
+
+def identity(config):
+    settings = method_settings(config) | {"seed": config["seed"]}
+    return {key: value for key, value in settings.items() if key not in data_locations(settings)}
 
 
 def archived_configs(name):
@@ -62,6 +66,11 @@ def test_each_experiments_yaml_asks_for_the_runs_that_were_published(name, comma
     asked = [dataclasses.asdict(setup.config) for command in commands for setup in composed("-m", *command.split())]
     ran, wanted = (sorted(sorted(identity(each).items()) for each in side) for side in (archived_configs(name), asked))
     assert ran == wanted
+
+
+def test_the_mixtures_two_large_changes_count():
+    verdict = published()[ROOT / "experiments/mixture/results.md"]
+    assert "sft_reference beat the cold model by more than noise, and kto_only did harm." in verdict
 
 
 def test_the_tuned_arms_are_the_searchs_best_by_validation_alone():

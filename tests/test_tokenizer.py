@@ -48,8 +48,8 @@ def test_a_follow_up_keeps_the_sampled_ids(tokenizer, truncated):
 
 def test_a_template_that_opens_a_reasoning_block_is_noticed(tokenizer):
     thinking = ChatTokenizer(build_tokenizer(TEMPLATE.replace("assistant\n", "assistant\n<think>\n")), [3])
-    assert thinking.starts_in_thought
-    assert not tokenizer.starts_in_thought
+    assert thinking.answer_mark == "</think>"
+    assert not tokenizer.answer_mark
 
 
 def test_divergence_is_at_the_answer_however_the_opening_was_split(tokenizer):

@@ -4,13 +4,16 @@ import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, Literal, cast
+from typing import Any, Literal, cast, get_args
 
 from hydra.core.hydra_config import HydraConfig
+from omegaconf import OmegaConf
 
 from harness.errors import UserError, require
-from harness.records import Split
+from harness.records import Split, Task
 from harness.setup import Setup
+from harness.tasks.splits import prompt_key
+from harness.tracking.folder import RunFolder
 from harness.tracking.scoring import accuracy, summary
 from harness.training.judging import check_ready
 
@@ -44,16 +47,37 @@ def with_adapter_settings(settings: dict[str, Any]) -> dict[str, Any]:
             saved["task"]["sandbox"] = True
     saved["model"]["revision"] = peft.get("revision")
 
-    overridden = {override.lstrip("+~").partition("=")[0] for override in HydraConfig.get().overrides.task}
-    if "task" in overridden:  # its reply length and its size come with it
-        saved = {"model": saved["model"]}
-    if overridden & {"model", "model.name"}:
+    overridden = [override.lstrip("+~").partition("=")[0] for override in HydraConfig.get().overrides.task]
+    if "task" in overridden and settings["task"]["_target_"] != saved.get("task", {}).get("_target_"):
+        saved = {"model": saved["model"]}  # another task's reply length and size come with it
+    if {"model", "model.name"} & set(overridden):
         del saved["model"]
-    for section, _, rest in (key.partition(".") for key in overridden):
-        name = rest.partition(".")[0]
-        if section in saved and name in settings[section]:
-            saved[section][name] = settings[section][name]
-    return settings | saved | {"lora": {"rank": peft["r"], "alpha": peft["lora_alpha"]}}
+    merged = OmegaConf.create(saved)
+    given = OmegaConf.create(settings)
+    for key in overridden:
+        if "." in key and key.partition(".")[0] in saved:
+            OmegaConf.update(merged, key, OmegaConf.select(given, key), merge=False)
+    inherited: Any = OmegaConf.to_container(merged)
+    return {**settings, **inherited, "lora": {"rank": peft["r"], "alpha": peft["lora_alpha"]}}
+
+
+def with_open_task_keys(arguments: Sequence[str]) -> list[str]:
+    """An adapter's own task has keys that Hydra, which composes the default task, would refuse."""
+    if not any(argument.startswith("adapter=") for argument in arguments):
+        return list(arguments)
+    return [f"++{argument}" if argument.startswith("task.") else argument for argument in arguments]
+
+
+def _unseen(tasks: Sequence[Task], adapter: str) -> list[Task]:
+    """Whatever the splits are now, without the prompts that the adapter's run trained on."""
+    run = RunFolder(adapter_folder(adapter).resolve().parent)
+    trained = {prompt_key(row["prompt"]) for row in run.rows("rollouts")}
+    unseen = [task for task in tasks if prompt_key(task.prompt) not in trained]
+    if not unseen and tasks:
+        raise UserError(f"adapter: {adapter} was trained on all of these tasks. To score them, use eval.split=all")
+    if len(unseen) < len(tasks):
+        print(f"Left out: {len(tasks) - len(unseen)} of {len(tasks)} tasks, on which the adapter was trained.")
+    return unseen
 
 
 def evaluate_all(setups: Sequence[Setup]) -> list[float]:
@@ -67,13 +91,18 @@ def evaluate_all(setups: Sequence[Setup]) -> list[float]:
 
 def _evaluate(setup: Setup) -> float:
     from harness.engine.engine import Engine
-    from harness.training.evaluation import Evaluator, Exam, check_fits
+    from harness.training.context import check_fits
+    from harness.training.evaluation import Evaluator, Exam
 
     config, split = setup.config, cast(Split | Literal["all"], setup.config.eval.split)
-    tasks = (setup.source.all_tasks() if split == "all" else setup.source.tasks(split))[: config.eval.limit]
+    splits = get_args(Split) if split == "all" else [split]
+    tasks = [task for each in splits for task in setup.source.distinct_tasks(each)]
+    if config.adapter is not None and split in ("heldout", "validation"):
+        tasks = _unseen(tasks, config.adapter)
+    tasks = tasks[: config.eval.limit]
     require(bool(tasks), "eval.split", "a split that has tasks", split)
     engine, adapter = Engine(config), None
-    check_fits(engine, tasks, config.sampling.max_new_tokens)
+    check_fits(engine.tokenizer, engine.context_tokens, tasks, config.sampling.max_new_tokens)
     if config.adapter is not None:
         adapter = engine.new_adapter(seed=0)
         adapter.load(adapter_folder(config.adapter))

@@ -1,16 +1,14 @@
-"""`harness plan`: what each arm can train on, and what the sweep will cost. Reads a model's config.json, no weights."""
+"""`harness plan`: what each arm can train on, and what the sweep will cost. It loads no weights."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from statistics import fmean
+from typing import Any
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
-
-from harness.config import ModelConfig
+from harness.commands.model_preview import check_prompts, model_config
 from harness.engine.footprint import Footprint
 from harness.setup import Setup
+from harness.sweep.checks import checked_runs
 from harness.sweep.liveness import dead_objectives, method_key, refusal, requested
 from harness.sweep.placement import variant_labels
 
@@ -20,6 +18,15 @@ _TEMPLATE_TOKENS = 30
 
 
 def print_plan(setups: Sequence[Setup]) -> list[None]:
+    models: dict[str, list[Setup]] = defaultdict(list)
+    for setup in setups:
+        models[setup.config.model.name].append(setup)
+    described = {name: model_config(runs[0].config.model) for name, runs in models.items()}
+    checks = [check_prompts(models[name], config) for name, config in described.items() if isinstance(config, dict)]
+    checked_runs(setups)
+    for check in checks:
+        check.result()
+
     arms: dict[str, list[Setup]] = defaultdict(list)
     for setup, label in zip(setups, variant_labels([setup.config for setup in setups]), strict=True):
         arms[label].append(setup)
@@ -33,10 +40,7 @@ def print_plan(setups: Sequence[Setup]) -> list[None]:
     if len(arms) > 1 and not twins:
         lines.append("No two arms are the same method.")
 
-    models: dict[str, list[Setup]] = defaultdict(list)
-    for setup in setups:
-        models[setup.config.model.name].append(setup)
-    lines += [_cost(runs) for runs in models.values()]
+    lines += [_cost(runs, described[name]) for name, runs in models.items()]
     print("\n".join(lines))
     return [None] * len(setups)
 
@@ -63,7 +67,7 @@ def _prompt_tokens(setup: Setup) -> float:
     return characters / _CHARACTERS_PER_TOKEN + _TEMPLATE_TOKENS
 
 
-def _cost(runs: Sequence[Setup]) -> str:
+def _cost(runs: Sequence[Setup], described: dict[str, Any] | str) -> str:
     sampled = prompts = cached = evaluated = 0.0
     for run in runs:
         config, prompt_tokens = run.config, _prompt_tokens(run)
@@ -73,7 +77,9 @@ def _cost(runs: Sequence[Setup]) -> str:
         cached += rollouts * (prompt_tokens + config.sampling.max_new_tokens)
         if config.eval.limit != 0:
             points = -(-config.train.steps // (config.eval.every or config.train.steps))
-            heldout, validation = (run.source.tasks(split)[: config.eval.limit] for split in ("heldout", "validation"))
+            heldout, validation = (
+                run.source.distinct_tasks(split)[: config.eval.limit] for split in ("heldout", "validation")
+            )
             tasks = len(heldout) + points * len(validation[: config.eval.validation_limit])
             evaluated += tasks * config.sampling.max_new_tokens
     model = runs[0].config.model
@@ -81,27 +87,18 @@ def _cost(runs: Sequence[Setup]) -> str:
         f"\n{len(runs)} run{'s' * (len(runs) > 1)} on {model.name}\n"
         f"  tokens: about {prompts:,.0f} of prompts; "
         f"at most {sampled:,.0f} sampled, and {evaluated:,.0f} in evaluation\n"
-        f"  memory: {_memory(model, runs, cached)}"
+        f"  memory: {_memory(runs, described, cached)}"
     )
 
 
-def _memory(model: ModelConfig, runs: Sequence[Setup], cached_tokens: float) -> str:
-    path = Path(model.name, "config.json")
-    try:
-        if not Path(model.name).is_dir():
-            cached = try_to_load_from_cache(model.name, "config.json", revision=model.revision)
-            path = Path(
-                cached
-                if isinstance(cached, str)
-                else hf_hub_download(model.name, "config.json", revision=model.revision)
-            )
-        model_config = json.loads(path.read_bytes())
-    except (OSError, ValueError) as error:
-        return f"not estimated, since model.name's config.json cannot be read: {str(error).strip().splitlines()[0]}"
+def _memory(runs: Sequence[Setup], described: dict[str, Any] | str, cached_tokens: float) -> str:
+    if isinstance(described, str):
+        return f"not estimated, and the prompts are not checked, since config.json cannot be read: {described}"
+    model = runs[0].config.model
     estimates = []
     for dtype, size in (("bfloat16", 2), ("float32", 4)):
         if model.dtype in ("auto", dtype):
-            footprint = Footprint.of(model_config, max(run.config.lora.rank for run in runs), size)
+            footprint = Footprint.of(described, max(run.config.lora.rank for run in runs), size)
             parts = {
                 "weights": footprint.weight_bytes,
                 "adapters and optimizers": len(runs) * footprint.run_bytes,

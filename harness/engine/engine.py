@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
+from harness.cache import hub_revision
 from harness.config import Config
 from harness.engine import hardware
 from harness.engine.adapters import Adapter, AdapterShape
@@ -14,8 +15,9 @@ from harness.engine.footprint import Footprint
 from harness.engine.fused import FusedBackbone, why_not_fused
 from harness.engine.general import GeneralBackbone
 from harness.engine.gradients import Gradient, GradientPass, Job
-from harness.engine.loading import hub_revision, load_model, load_tokenizer
+from harness.engine.loading import load_model
 from harness.engine.sampler import Generation, Request, generate
+from harness.engine.tokenizer import load_tokenizer
 from harness.records import Reply
 
 log = logging.getLogger(__name__)
@@ -30,9 +32,10 @@ class Engine:
         if self.device.type == "cpu":
             hardware.keep_freed_memory()
         model = load_model(config.model, self.device, self.dtype)
-        self.tokenizer = load_tokenizer(config.model, model)
-        self.shape = AdapterShape.of(model, config.lora)
         text_config = model.config.get_text_config()
+        eos_settings = [getattr(source, "eos_token_id", None) for source in (model.generation_config, text_config)]
+        self.tokenizer = load_tokenizer(config.model, eos_settings)
+        self.shape = AdapterShape.of(model, config.lora)
         self.context_tokens: int | None = getattr(text_config, "max_position_embeddings", None)
         self.notes: list[str] = []
         """Each fallback taken, for the run folders."""
@@ -45,7 +48,7 @@ class Engine:
         folder = Path(config.model.name)
         self.description = {
             "name": str(folder.resolve()) if folder.is_dir() else config.model.name,
-            "revision": None if folder.is_dir() else hub_revision(config.model),
+            "revision": hub_revision(config.model.name, config.model.revision),
             "device": self.device.type,
             "dtype": str(self.dtype).removeprefix("torch."),
             "fused": not obstacle,
@@ -91,7 +94,7 @@ class Engine:
 
     def start(self, requests: Sequence[Request]) -> Generation:
         """One batch, for a caller that steps it."""
-        return Generation(self.backbone, requests, self.tokenizer.end_tokens, self._batch_tokens)
+        return Generation(self.backbone, requests, self.tokenizer.ends_turn, self._batch_tokens)
 
     def rows_that_fit(self, longest: int) -> int:
         return max(1, min(self._decode_rows, self._logit_rows, self._cache_tokens // longest))
@@ -104,7 +107,7 @@ class Engine:
         """Replies to as many of the first requests as fit in one batch."""
         longest = max(len(request.prompt) + request.max_new_tokens for request in queue[: self.rows_that_fit(1)])
         front = queue[: self.rows_that_fit(longest)]
-        return generate(self.backbone, front, self.tokenizer.end_tokens, self._batch_tokens)
+        return generate(self.backbone, front, self.tokenizer.ends_turn, self._batch_tokens)
 
     def _gradients(self, jobs: Sequence[Job]) -> list[Gradient]:
         sizes = {"batch_tokens": self._batch_tokens, "logit_positions": self._logit_positions}

@@ -1,7 +1,7 @@
 """Generates a batch of replies. Only the request decides how: a checkpoint's generation settings are never read."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -13,6 +13,9 @@ from harness.engine.backbone import Backbone, Row
 from harness.engine.batching import row_blocks
 from harness.engine.nucleus import sample_nucleus
 from harness.records import Reply, Tokens
+
+EndsTurn = Callable[[Sequence[int]], bool]
+"""Whether a reply ends with its newest token."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +38,7 @@ class Draft:
     logprobs: list[float] = field(default_factory=list)
     first_token_rank: int = 0
     ended: bool = False
-    """By an end token."""
+    """By the model itself."""
     stopped: bool = False
     """Its owner may set this between steps."""
 
@@ -58,10 +61,10 @@ class Generation:
 
     @torch.no_grad()
     def __init__(
-        self, backbone: Backbone, requests: Sequence[Request], end_tokens: Collection[int], prefill_tokens: int
+        self, backbone: Backbone, requests: Sequence[Request], ends_turn: EndsTurn, prefill_tokens: int
     ) -> None:
         self._decoder = backbone.decoder([Row(request.adapter, request.prompt) for request in requests], prefill_tokens)
-        self._end_tokens = end_tokens
+        self._ends_turn = ends_turn
         self.live = [Draft(request, np.random.default_rng(request.seed)) for request in requests]
 
     @torch.no_grad()
@@ -89,7 +92,7 @@ class Generation:
         for draft, token, logprob in zip(drafts, chosen_N.tolist(), chosen_N1[:, 0].tolist(), strict=True):
             draft.tokens.append(token)
             draft.logprobs.append(logprob)
-            draft.ended = token in self._end_tokens
+            draft.ended = self._ends_turn(draft.tokens)
 
     @torch.no_grad()
     def advance(self) -> None:
@@ -107,10 +110,8 @@ class Generation:
         return absorbed
 
 
-def generate(
-    backbone: Backbone, requests: Sequence[Request], end_tokens: Collection[int], prefill_tokens: int
-) -> list[Reply]:
-    generation = Generation(backbone, requests, end_tokens, prefill_tokens)
+def generate(backbone: Backbone, requests: Sequence[Request], ends_turn: EndsTurn, prefill_tokens: int) -> list[Reply]:
+    generation = Generation(backbone, requests, ends_turn, prefill_tokens)
     drafts = generation.live
     while generation.live:
         generation.draw()

@@ -19,6 +19,7 @@ from omegaconf import MISSING
 from harness.cache import atomic_write, cache_folder
 from harness.errors import UserError, require
 from harness.judges import Judge, Verifier
+from harness.reasoning import answer_in
 from harness.records import Grade, Judgement, Rollout
 from harness.workers import background_threads
 
@@ -102,7 +103,7 @@ class Teacher(Judge):
 
     def _request(self, rollout: Rollout) -> dict[str, Any]:
         response, task = rollout.response, rollout.task
-        case = {"task": task.prompt, "reply": response.text[response.answer_start :], "cut_off": response.truncated}
+        case = {"task": task.prompt, "reply": response.answer_text, "cut_off": response.truncated}
         if self.show_reference and task.answer:
             case["reference_answer"] = task.answer
         messages = [("system", _INSTRUCTIONS), ("user", json.dumps(case, ensure_ascii=False))]
@@ -153,13 +154,18 @@ class Teacher(Judge):
 
 def _judgement(content: str, details: dict[str, Any]) -> Judgement:
     try:
-        fields = json.loads(content.rpartition("</think>")[2].strip().removeprefix("```json").strip("`"))
+        fields = json.loads(_after_reasoning(content).strip().removeprefix("```json").strip("`"))
         texts = {name: fields.get(name) for name in ("reason", *_SUPPLIED)}
         texts = {name: None if text is None else text.encode().decode() for name, text in texts.items()}
         reason = texts.pop("reason") or "no reason given"
         return Judgement(grade=Grade(fields["grade"].strip().lower()), reason=reason, details=details, **texts)
     except (AttributeError, KeyError, RecursionError, ValueError):
         return Judgement(grade=None, reason=f"teacher: malformed reply: {content[:200]!r}", details=details)
+
+
+def _after_reasoning(content: str) -> str:
+    """A verdict may quote a delimiter, so one that opens with its JSON is taken whole."""
+    return content if content.lstrip().startswith(("{", "```")) else answer_in(content)
 
 
 def _without_cost(judgement: Judgement) -> Judgement:

@@ -46,16 +46,17 @@ class _Choice:
 
     def update(self, draft: Draft, tokenizer: ChatTokenizer) -> None:
         chat, (context, new) = self.chat, self.window
-        if not (chat.streams or chat.stop or draft.finished):
+        stops = (*chat.stop, *tokenizer.stop_texts)
+        if not (chat.streams or stops or draft.finished):
             return
         known, text = (tokenizer.decode(tuple(draft.tokens[context:end])) for end in (new, None))
         if text.endswith("\ufffd") and not draft.finished:  # half of a character
             return
         self.held, self.window = self.held + text[len(known) :], [new, len(draft.tokens)]
-        if found := [at for stop in chat.stop if (at := self.held.find(stop)) >= 0]:
+        if found := [at for stop in stops if (at := self.held.find(stop)) >= 0]:
             self.held, draft.stopped = self.held[: min(found)], True
         reason = None if not draft.finished else "stop" if draft.ended or draft.stopped else "length"
-        opens_stop = (at for at in range(len(self.held)) if any(stop.startswith(self.held[at:]) for stop in chat.stop))
+        opens_stop = (at for at in range(len(self.held)) if any(stop.startswith(self.held[at:]) for stop in stops))
         ready = len(self.held) if reason else next(opens_stop, len(self.held))
         if ready or reason:
             chat.send(Delta(self.number, self.held[:ready], reason, len(draft.tokens)))

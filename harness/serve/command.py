@@ -1,6 +1,5 @@
 """`harness serve`: checks the settings, opens the run folder, and serves until it is told to stop."""
 
-import dataclasses
 import hashlib
 import logging
 import os
@@ -14,10 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 from harness.commands.evaluate import adapter_folder, with_adapter_settings
 from harness.errors import UserError
+from harness.identity import differences
 from harness.serve.guard import is_loopback
 from harness.setup import Setup
 from harness.sweep.liveness import refuse_dead_arms
-from harness.sweep.placement import identity, refuse_changes
+from harness.sweep.placement import refuse_changes
+from harness.tracking.contents import describe_runs
 from harness.tracking.folder import RunFolder, check_writable, locked, now
 from harness.training import checkpoints
 from harness.training.judging import check_ready
@@ -84,14 +85,14 @@ def _service(setup: Setup, path: Path) -> Iterator["Service"]:
     from harness.serve.trainer import ServedRun, Trainer
     from harness.sweep.packs import begin, closing_folders, describe
     from harness.tracking.mirror import SweepMirror
-    from harness.training.evaluation import check_fits
+    from harness.training.context import check_fits
 
     config, start, checksum = setup.config, None, hashlib.sha256()
     assert config.serve
     gate = GateSet(config) if config.serve.gated else None
     engine = Engine(config)
     if gate:
-        check_fits(engine, gate.tasks, gate.max_new_tokens)
+        check_fits(engine.tokenizer, engine.context_tokens, gate.tasks, gate.max_new_tokens)
     if config.adapter is not None:
         start = engine.new_adapter(seed=0)
         start.load(adapter_folder(config.adapter))
@@ -99,9 +100,11 @@ def _service(setup: Setup, path: Path) -> Iterator["Service"]:
     with ExitStack() as stack:
         stack.enter_context(locked(path))
         folder = RunFolder(path)
+        wanted = describe_runs([setup])[0] | {"data_checksum": checksum.hexdigest()}
         if folder.description:
-            refuse_changes(folder, identity(folder.description["config"]), identity(dataclasses.asdict(config)))
-        description = describe(folder, setup, engine, checksum.hexdigest()) | {"position": 0, "served": True}
+            changes = differences(folder.description, wanted)
+            refuse_changes(folder, changes | ({"data": "it started from another adapter"} if "data" in changes else {}))
+        description = describe(folder, wanted, engine) | {"position": 0, "served": True}
         opened, point = stack.enter_context(closing_folders(engine)), next(iter(checkpoints.usable(folder)), None)
         begin(folder, description, point)
         opened[folder] = SweepMirror(path.parent).open(folder, config.wandb)

@@ -10,12 +10,15 @@ from harness.engine.adapters import Adapter
 from harness.engine.engine import Engine
 from harness.engine.sampler import Request
 from harness.errors import UserError
+from harness.identity import GRADER
 from harness.serve import background
 from harness.serve.settings import SMALLEST_GATE
 from harness.serve.store import prompt_key
 from harness.tasks import TaskSource
 from harness.tasks.logic import LogicTasks
+from harness.tasks.splits import distinct
 from harness.tasks.user_file import FileTasks
+from harness.tracking.user_code import source_behind
 from harness.training.evaluation import eval_row, responses_to
 
 _LOGIC_TOKENS = 48
@@ -31,7 +34,7 @@ class GateSet:
             self.tasks = list(self._source.tasks("validation")[: gate.tasks])
         else:
             self._source = FileTasks(path=gate.path, verifier=gate.verifier, sandbox=config.task.get("sandbox", True))
-            self.tasks = sorted(self._source.all_tasks(), key=lambda task: task.id)
+            self.tasks = sorted(distinct(tuple(self._source.all_tasks())), key=lambda task: task.id)
         self.prompts = {prompt_key(task.messages or (("user", task.prompt),)) for task in self.tasks}
         if not self._source.has_truth:
             raise UserError(f"serve.gate.path: {gate.path} has no answers to score by")
@@ -42,7 +45,9 @@ class GateSet:
             )
         self._source.check_ready()
         self.max_new_tokens = gate.max_new_tokens or (config.sampling.max_new_tokens if gate.path else _LOGIC_TOKENS)
-        self.checksum = hashlib.sha256(repr((self.tasks, gate.verifier, self.max_new_tokens)).encode()).hexdigest()
+        code = [source_behind(*function) for function in self._source.own_functions().values()]
+        scoring = (self.tasks, gate.verifier, code, GRADER, self.max_new_tokens)
+        self.checksum = hashlib.sha256(repr(scoring).encode()).hexdigest()
 
     def score(self, engine: Engine, adapter: Adapter | None) -> background.Work[list[dict[str, Any]]]:
         """Rows of evals.jsonl, less the step."""

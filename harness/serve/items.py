@@ -32,7 +32,12 @@ class Item:
     @classmethod
     def from_json(cls, item: Mapping[str, Any]) -> "Item":
         rollouts = [
-            Rollout(**each | {"task": Task(**_frozen(each["task"])), "reply": Reply(**_frozen(each["reply"]))})
+            Rollout(
+                task=Task(**_frozen(each["task"])),
+                sample=each["sample"],
+                reply=Reply(**_frozen(each["reply"])),
+                text=each["text"],
+            )
             for each in item["rollouts"]
         ]
         judgements = [

@@ -17,8 +17,9 @@ from unittest.mock import patch
 
 from harness.errors import UserError, require
 from harness.setup import Setup
-from harness.sweep.placement import has_work
-from harness.sweep.runner import Placed, train_here
+from harness.sweep.placement import Placed, has_work
+from harness.sweep.runner import train_here
+from harness.tracking.contents import describe_runs
 from harness.tracking.folder import RunFolder
 
 log = logging.getLogger(__name__)
@@ -37,8 +38,11 @@ class PackJob:
         sys.path += [path for path in self.import_paths if path not in sys.path]
         logging.basicConfig(format="%(message)s")
         logging.getLogger("harness").setLevel(logging.INFO)
+        # Described anew, since a job may wait in a queue while its files change.
+        setups = [Setup.of(settings) for _, settings, *_ in self.runs]
+        runs = zip(self.runs, setups, describe_runs(setups), strict=True)
         train_here(
-            [[Placed(path, Setup.of(settings), position, siblings) for path, settings, position, siblings in self.runs]]
+            [[Placed(path, setup, about, position, siblings) for (path, _, position, siblings), setup, about in runs]]
         )
 
     def checkpoint(self) -> Any:
@@ -57,7 +61,7 @@ def _jobs(groups: Sequence[Sequence[Placed]], runs_per_pack: int) -> list[PackJo
             sys.path,
         )
         for pack in packs
-        if any(has_work(RunFolder(run.path), run.setup) for run in pack)
+        if any(map(has_work, pack))
     ]
 
 

@@ -38,6 +38,8 @@ def _why_dead(setup: Setup, name: str) -> str | None:
         return f"the judge never grades {' or '.join(grades)}"
     if reason := missing_input(objective, setup.judge.supplies, arm):
         return f"{reason} ({'arm.tokenizer is false' if reason == 'no_tokenizer' else 'the judge supplies none'})"
+    if objective.reads_solution and not any(task.solution for task in setup.source.tasks("train")):
+        return "no_demonstration (no training task has a solution)"
     if objective.compares_rollouts and setup.config.sampling.k == 1:
         return "zero_advantage (sampling.k is 1)"
     return None

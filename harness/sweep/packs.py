@@ -1,6 +1,5 @@
 """Trains runs that share a base model, as many at a time as fit, and closes their folders whatever happens."""
 
-import dataclasses
 import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,15 +9,16 @@ from typing import Any
 from harness.engine.engine import Engine
 from harness.engine.hardware import peak_device_bytes
 from harness.errors import UserError
+from harness.identity import Description, differences
 from harness.loop import train_pack
-from harness.setup import Setup
-from harness.sweep.placement import has_work, refuse_changes
-from harness.sweep.runner import Placed
+from harness.sweep.placement import Placed, has_work, refuse_changes
 from harness.tracking import provenance
 from harness.tracking.folder import RunFolder, locked, now
 from harness.tracking.mirror import RunMirror, SweepMirror
 from harness.training.checkpoints import Checkpoint, resume_points
-from harness.training.evaluation import Evaluator, check_fits
+from harness.training.context import check_fits
+from harness.training.evaluation import Evaluator
+from harness.training.regrading import is_graded_differently, regrade
 from harness.training.run import Run
 
 log = logging.getLogger(__name__)
@@ -28,15 +28,21 @@ def train_on_one_model(group: Sequence[Placed]) -> None:
     """Does whatever is left of these runs, so it can be called again after any interruption."""
     engine = Engine(group[0].setup.config)
     log.info("%(name)s on %(device)s in %(dtype)s", engine.description)
-    checksums = _checked_data(engine, [placed.setup for placed in group])
+    for setup in {repr((run.setup.config.task, run.setup.config.sampling)): run.setup for run in group}.values():
+        check_fits(
+            engine.tokenizer, engine.context_tokens, setup.source.all_tasks(), setup.config.sampling.max_new_tokens
+        )
     with ExitStack() as locks:
-        todo, descriptions = {}, {}
+        todo = {}
+        descriptions = {}
         for placed in group:
             locks.enter_context(locked(placed.path))
-            if has_work(folder := RunFolder(placed.path), placed.setup):
-                checksum, todo[folder] = checksums[repr(placed.setup.config.task)], placed
+            folder = RunFolder(placed.path)
+            if has_work(placed):
+                todo[folder] = placed
                 place = {"position": placed.position, "siblings": placed.siblings}
-                descriptions[folder] = describe(folder, placed.setup, engine, checksum) | place
+                descriptions[folder] = describe(folder, placed.description, engine) | place
+            _bring_to_one_grader(folder, placed, engine, goes_on=folder in todo)
         points, evaluator = resume_points(list(todo)), Evaluator(engine)
         mirrors = {out: SweepMirror(out) for out in {folder.path.parent for folder in todo}}
         for pack in _packs(points, engine.pack_size):
@@ -63,7 +69,7 @@ def _packs(points: Mapping[RunFolder, Checkpoint | None], size: int) -> Iterator
 
 def begin(folder: RunFolder, description: Mapping[str, Any], point: Checkpoint | None) -> None:
     was_there = bool(folder.description)
-    folder.begin(description, point.sizes if point else {})
+    folder.begin(description, point.step if point else 0, point.sizes if point else {})
     if was_there:
         folder.note(f"went on from step {point.step if point else 0} at {now()}")
 
@@ -91,35 +97,28 @@ def closing_folders(engine: Engine) -> Iterator[dict[RunFolder, RunMirror]]:
             mirror.finish()
 
 
-def _checked_data(engine: Engine, setups: Sequence[Setup]) -> dict[str, str]:
-    """Each task's checksum, once its prompts are known to fit the model."""
-    checksums = {}
-    for setup in {repr((setup.config.task, setup.config.sampling)): setup for setup in setups}.values():
-        check_fits(engine, setup.source.all_tasks(), setup.config.sampling.max_new_tokens)
-        checksums[repr(setup.config.task)] = provenance.data_checksum(setup.source)
-    return checksums
+def _bring_to_one_grader(folder: RunFolder, run: Placed, engine: Engine, *, goes_on: bool) -> None:
+    """Also for a finished run, which is about to be compared with new ones. A user's code may read any file."""
+    if is_graded_differently(folder) or (goes_on and folder.description and run.setup.source.runs_user_code):
+        regrade(folder, run.setup, engine.tokenizer.answer_mark)
+    if is_graded_differently(folder):
+        folder.note(f"it was trained under grader {folder.description.get('grader', 1)} until {now()}")
+        folder.describe(grader=run.description["grader"], contents=run.description["contents"])
 
 
-def describe(folder: RunFolder, setup: Setup, engine: Engine, data_checksum: str) -> dict[str, Any]:
+def describe(folder: RunFolder, run: Description, engine: Engine) -> dict[str, Any]:
+    """The fields of run.json."""
+    config = run["config"]
     description = {
-        "arm": setup.config.arm.name,
-        "seed": setup.config.seed,
+        "arm": config["arm"]["name"],
+        "seed": config["seed"],
         "started": now(),
-        "config": dataclasses.asdict(setup.config),
+        **run,
         "model": engine.description,
-        "data_checksum": data_checksum,
         "notes": list(engine.notes),
         **provenance.software(),
     }
-    if folder.description:  # the same config can mean other data or weights on another day
-        refuse_changes(folder, _inputs(folder.description), _inputs(description))
+    if folder.description:  # only loading shows the precision, and whether the hub has a newer revision
+        changes = differences(folder.description, description)
+        refuse_changes(folder, {key: change for key, change in changes.items() if key.startswith("model.")})
     return description
-
-
-def _inputs(description: Mapping[str, Any]) -> dict[str, Any]:
-    model = description["model"]
-    return {
-        "the data's checksum": description["data_checksum"][:12],
-        "the model's revision": model["revision"],
-        "the precision": model["dtype"],
-    }

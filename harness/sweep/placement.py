@@ -2,25 +2,40 @@
 
 import dataclasses
 import hashlib
-import json
+import logging
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from harness.analysis.variants import labels, method_settings
+from harness.analysis.variants import labels, methods
 from harness.config import Config
 from harness.errors import UserError
+from harness.identity import Description, differences
 from harness.setup import Setup
+from harness.tracking.contents import describe_runs
 from harness.tracking.folder import RunFolder
 from harness.training import checkpoints
+
+log = logging.getLogger(__name__)
 
 _LONGEST_NAME = 120
 
 
+@dataclass(frozen=True)
+class Placed:
+    path: Path
+    setup: Setup
+    description: Description
+    """What the run is made of."""
+    position: int
+    siblings: Sequence[str]
+    """The folders of the whole sweep, so that a report can tell which never started."""
+
+
 def variant_labels(configs: Sequence[Config]) -> list[str]:
-    found: list[str] = labels([dataclasses.asdict(config) for config in configs])
+    found: list[str] = labels([{"config": dataclasses.asdict(config)} for config in configs])
     return found
 
 
@@ -32,50 +47,66 @@ def _folder_name(label: str, seed: int) -> str:
     return f"{readable}-seed{seed}"
 
 
-def identity(config: Mapping[str, Any]) -> dict[str, str]:
-    return {**method_settings(config), "seed": str(config["seed"])}
+def place(setups: Sequence[Setup]) -> list[Placed]:
+    """One for each setup. Setups share one if they differ only in what the run never uses."""
+    earlier: dict[object, list[RunFolder]] = defaultdict(list)
+    for out in {Path(setup.config.out) for setup in setups}:
+        for folder in (RunFolder(file.parent) for file in sorted(out.glob("*/run.json"))):
+            earlier[out, folder.description["arm"], folder.description["seed"]].append(folder)
+    descriptions = describe_runs(setups)
+    names = variant_labels([setup.config for setup in setups])
+    known = methods(
+        [each | {"model": each["model"] | {"dtype": each["config"]["model"]["dtype"]}} for each in descriptions]
+    )
+    siblings: dict[Path, list[str]] = defaultdict(list)
+    distinct: dict[object, Placed] = {}
+    placed = []
+    for setup, description, label, method in zip(setups, descriptions, names, known, strict=True):
+        config = setup.config
+        out = Path(config.out)
+        key = (out, config.seed, frozenset(method.items()))
+        if key not in distinct:
+            if setup.swept is not None:
+                label = " ".join([config.arm.name, *setup.swept])
+            saved = earlier[out, config.arm.name, config.seed]
+            own = (folder.path for folder in saved if not differences(folder.description, description))
+            path = next(own, out / _folder_name(label, config.seed))
+            if path.name in siblings[out]:
+                raise UserError(f"out: two runs of the sweep would share {path}. Give them different arm names")
+            siblings[out].append(path.name)
+            distinct[key] = Placed(path, setup, description, len(distinct), siblings[out])
+        elif setup.swept is None:  # a search may well try one point twice
+            _refuse_repeat(distinct[key], setup)
+        placed.append(distinct[key])
+    return placed
 
 
-def place(setups: Sequence[Setup]) -> list[Path]:
-    earlier = {
-        (out, json.dumps(identity(folder.description["config"]), sort_keys=True)): folder.path
-        for out in {Path(setup.config.out) for setup in setups}
-        for folder in (RunFolder(file.parent) for file in sorted(out.glob("*/run.json")))
-    }
-    paths = []
-    for setup, label in zip(setups, variant_labels([setup.config for setup in setups]), strict=True):
-        config, out = setup.config, Path(setup.config.out)
-        if setup.swept is not None:
-            label = " ".join([config.arm.name, *setup.swept])
-        own = earlier.get((out, json.dumps(identity(dataclasses.asdict(config)), sort_keys=True)))
-        paths.append(own or out / _folder_name(label, config.seed))
-    for path, count in Counter(paths).items():
-        if count > 1 and setups[0].swept is None:  # a search may well try one point twice
-            raise UserError(f"seed: the sweep holds {path.name} more than once, with the same method and seed")
-    return paths
+def _refuse_repeat(first: Placed, repeat: Setup) -> None:
+    configs = [dataclasses.replace(setup.config, engine=first.setup.config.engine) for setup in (first.setup, repeat)]
+    if configs[0] == configs[1]:
+        raise UserError(f"seed: the sweep holds {first.path.name} more than once, with the same method and seed")
+    log.info("%s runs once, since the sweep's settings for it differ in nothing that it uses", first.path.name)
 
 
-def has_work(folder: RunFolder, setup: Setup) -> bool:
+def has_work(run: Placed) -> bool:
     """False for a finished run. Refuses a folder that holds anything but this run, or a shorter form of it."""
+    folder = RunFolder(run.path)
     if not folder.description:
         if folder.path.exists() and (folder.path.is_file() or any(folder.path.glob("[!.]*"))):
             raise UserError(f"out: {folder.path} exists and is no run folder. Choose another out")
         return True
-    saved, wanted = identity(folder.description["config"]), identity(dataclasses.asdict(setup.config))
-    longer = int(wanted["train.steps"]) > int(saved["train.steps"])
-    refuse_changes(folder, saved, wanted | ({"train.steps": saved["train.steps"]} if longer else {}))
-    if longer and folder.status == "finished" and not checkpoints.usable(folder):
+    changes = differences(folder.description, run.description)
+    is_longer = run.setup.config.train.steps > folder.description["config"]["train"]["steps"]
+    if is_longer:
+        del changes["train.steps"]
+    refuse_changes(folder, changes)
+    if is_longer and folder.status == "finished" and not checkpoints.usable(folder):
         raise UserError(f"train.steps: {folder.path} has no checkpoint to go on from. Choose another out")
-    return longer or folder.status != "finished"
+    return is_longer or folder.status != "finished"
 
 
-def refuse_changes(folder: RunFolder, saved: Mapping[str, Any], wanted: Mapping[str, Any]) -> None:
-    changes = [
-        f"{key} is {saved.get(key, 'unset')} there and {wanted.get(key, 'unset')} here"
-        for key in sorted({*saved, *wanted})
-        if saved.get(key) != wanted.get(key)
-    ]
+def refuse_changes(folder: RunFolder, changes: Mapping[str, str]) -> None:
     if changes:
         raise UserError(
-            f"out: {folder.path} already holds a run that differs: {'; '.join(changes)}. Choose another out"
+            f"out: {folder.path} already holds a run that differs: {'; '.join(changes.values())}. Choose another out"
         )

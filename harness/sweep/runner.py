@@ -3,27 +3,17 @@
 import logging
 from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
-from harness.errors import RunsFailed, require
+from harness.errors import RunsFailed
 from harness.setup import Setup
+from harness.sweep.checks import checked_runs
 from harness.sweep.liveness import refuse_dead_arms
-from harness.sweep.placement import has_work, place
-from harness.tracking.folder import RunFolder, check_writable
+from harness.sweep.placement import Placed
+from harness.tracking.folder import RunFolder
 from harness.tracking.scoring import accuracy
-from harness.training.judging import check_ready
 
 log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Placed:
-    path: Path
-    setup: Setup
-    position: int
-    siblings: Sequence[str]
-    """The folders of the whole sweep, so that a report can tell which never started."""
 
 
 Dispatch = Callable[[Sequence[Sequence[Placed]]], None]
@@ -41,37 +31,27 @@ def train_here(groups: Sequence[Sequence[Placed]]) -> None:
 def run_sweep(setups: Sequence[Setup], dispatch: Dispatch = train_here) -> list[float | None]:
     """Each run's final validation accuracy."""
     refuse_dead_arms(setups)
-    for setup in setups:
-        _check(setup)
-    paths = place(setups)
-    placed = dict(zip(paths, setups, strict=True))
+    placed, unfinished = checked_runs(setups)
+    runs = {run.path: run for run in placed}
     groups: dict[str, list[Placed]] = defaultdict(list)
-    unfinished = {path for path, setup in placed.items() if has_work(RunFolder(path), setup)}
-    names = {out: [path.name for path in placed if path.parent == out] for out in {path.parent for path in placed}}
-    for position, (path, setup) in enumerate(placed.items()):
-        groups[repr((setup.config.model, setup.config.lora, setup.config.engine))].append(
-            Placed(path, setup, position, names[path.parent])
-        )
-        if path in unfinished:
-            check_ready(setup)
-            check_writable(path)
-    if skipped := len(placed) - len(unfinished):
+    for run in runs.values():
+        groups[_model_key(run)].append(run)
+    if skipped := len(runs) - len(unfinished):
         log.info("Skipping %d finished run%s", skipped, "s" * (skipped > 1))
-    dispatch([group for group in groups.values() if any(run.path in unfinished for run in group)])
+    busy = set(map(_model_key, unfinished))
+    dispatch([group for key, group in groups.items() if key in busy])
 
-    folders = [RunFolder(path) for path in placed]
-    _report(placed, [folder for folder in folders if folder.path in unfinished])
+    _report({path: run.setup for path, run in runs.items()}, [RunFolder(run.path) for run in unfinished])
+    folders = [RunFolder(path) for path in runs]
     if failed := [folder for folder in folders if folder.status != "finished"]:
         causes = "; ".join(f"{each.path.name}: {each.description.get('error', 'it did not finish')}" for each in failed)
         raise RunsFailed(f"{len(failed)} of {len(folders)} runs failed. The same command tries them again. {causes}")
-    return [_validation_accuracy(RunFolder(path)) for path in paths]
+    return [_validation_accuracy(RunFolder(run.path)) for run in placed]
 
 
-def _check(setup: Setup) -> None:
-    config, available = setup.config, len(setup.source.tasks("train"))
-    require(config.adapter is None, "adapter", "unset, since `harness run` starts from the base model", config.adapter)
-    prompts = config.train.prompts_per_step
-    require(prompts <= available, "train.prompts_per_step", f"at most the {available} training tasks", prompts)
+def _model_key(run: Placed) -> str:
+    config = run.setup.config
+    return repr((config.model, config.lora, config.engine))
 
 
 def _report(placed: Mapping[Path, Setup], trained: Sequence[RunFolder]) -> None:

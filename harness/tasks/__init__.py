@@ -3,11 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
+from types import ModuleType
 from typing import get_args
 
 from harness.errors import require
 from harness.records import Ballot, Judgement, Response, Split, Task
 from harness.sandbox.program import Sandbox, printed_by
+from harness.tasks.splits import distinct
 from harness.workers import Workers, workers
 
 
@@ -44,6 +46,18 @@ class TaskSource(Grader, ABC):
     def concurrent(self) -> bool:
         """Whether `verify` waits on other processes, and may be called from several threads at once."""
         return False
+
+    def tests_checksum(self) -> str:
+        """Of any data that `verify` reads and the tasks do not hold. A run goes on only while it is the same."""
+        return ""
+
+    def own_functions(self) -> dict[str, tuple[ModuleType, str]]:
+        """By setting, the module and name of each function of the user's that it calls."""
+        return {}
+
+    def distinct_tasks(self, split: Split) -> Sequence[Task]:
+        """Those that are trained on and scored: a repeated task counts once."""
+        return distinct(tuple(self.tasks(split)))
 
     def all_tasks(self) -> list[Task]:
         return [task for split in get_args(Split) for task in self.tasks(split)]

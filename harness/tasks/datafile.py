@@ -37,19 +37,35 @@ class Row:
     """By `column_key`."""
     separator: str = ""
 
+    def has(self, column: str) -> bool:
+        return column_key(column) in self.cells or self.value(column) is not None
+
+    def value(self, column: str) -> Any:
+        """`a.b` is the column of that name, or else the field `b` of the column `a`."""
+        if column_key(column) in self.cells:
+            return self.cells[column_key(column)]
+        value: Any = self.cells
+        for name in column_key(column).split("."):
+            fields = value.items() if isinstance(value, dict) else ()
+            value = next((field for key, field in fields if column_key(key) == name), None)
+        return value
+
     def text(self, column: str) -> str | None:
-        """A list or mapping comes as JSON."""
-        value = self.cells.get(column_key(column))
-        if value is None or isinstance(value, str):
-            return value
-        if isinstance(value, _Typed):
-            return value.text
-        if isinstance(value, bool | list | dict):
-            return json.dumps(value, ensure_ascii=False, default=str)
-        return None if value != value else str(value)  # pandas writes a missing number as NaN
+        return as_text(self.value(column))
 
     def error(self, problem: str) -> UserError:
         return UserError(f"{self.place}: {problem}")
+
+
+def as_text(value: object) -> str | None:
+    """A list or mapping comes as JSON."""
+    if value is None or isinstance(value, str):
+        return value
+    if isinstance(value, _Typed):
+        return value.text
+    if isinstance(value, bool | list | dict):
+        return json.dumps(value, ensure_ascii=False, default=str)
+    return None if value != value else str(value)  # pandas writes a missing number as NaN
 
 
 def column_key(name: str) -> str:
@@ -81,7 +97,7 @@ def read_rows(path: Path, key: str, header: Collection[str], encoding: str | Non
     if not rows:
         raise UserError(f"{key}: {path} has no rows")
     for column in header:
-        if not any(column_key(column) in row.cells for row in rows):
+        if not any(row.has(column) for row in rows):
             raise rows[0].error(f"there is no column {column!r}, only {', '.join(map(repr, rows[0].cells))}")
     return rows
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
+from harness.cache import file_version
 from harness.errors import UserError
 from harness.records import Ballot, Judgement, Response, Split, Task
 from harness.tasks import TaskSource
 from harness.tasks.datafile import read_rows
-from harness.tasks.maths import maths_ballots, verify_maths
-from harness.tasks.splits import Splits, check_fractions, split_tasks
+from harness.tasks.reading import answer_ballots, grade_answers
+from harness.tasks.splits import Splits, check_fractions, prompt_key, split_tasks
 
 _PART = re.compile(r"(?<![a-z])(train|test)(?![a-z])", re.I)
 _HELD_OUT_OF_A_LONE_FILE = 0.15
@@ -29,26 +30,28 @@ class Gsm8k(TaskSource):
 
     @cached_property
     def _splits(self) -> Splits:
-        return _load(self.path and Path(self.path).expanduser().resolve(), self.seed, self.validation_fraction)
+        files = _local_files(Path(self.path).expanduser().resolve()) if self.path else _hub_files()
+        versions = tuple(map(file_version, files.values()))
+        return _load(tuple(files.items()), versions, self.seed, self.validation_fraction)
 
     def tasks(self, split: Split) -> Sequence[Task]:
         return self._splits[split]
 
     def verify(self, responses: Sequence[Response]) -> list[Judgement]:
-        return verify_maths(responses)
+        return grade_answers(responses, "math")
 
     def ballots(self, responses: Sequence[Response]) -> list[Ballot]:
-        return maths_ballots(responses)
+        return answer_ballots(responses, "math")
 
 
 @cache
-def _load(path: Path | None, seed: int, validation: float) -> Splits:
-    files = _local_files(path) if path else {part: _from_hub(part) for part in ("train", "test")}
+def _load(parts: tuple[tuple[str, Path], ...], versions: object, seed: int, validation: float) -> Splits:
+    files = dict(parts)
     tasks = {part: _tasks(file, part) for part, file in files.items()}
     if "test" not in tasks:
         return split_tasks(tasks["train"], seed=seed, heldout=_HELD_OUT_OF_A_LONE_FILE, validation=validation)
-    held_out = {task.prompt for task in tasks["test"]}
-    if leaked := next((task for task in tasks.get("train", []) if task.prompt in held_out), None):
+    held_out = {prompt_key(task.prompt) for task in tasks["test"]}
+    if leaked := next((task for task in tasks.get("train", []) if prompt_key(task.prompt) in held_out), None):
         raise UserError(f"task.path: the question of {leaked.id} is in {files['test']} too")
     return split_tasks(tasks.get("train", []), seed=seed, heldout=0, validation=validation) | {"heldout": tasks["test"]}
 
@@ -63,6 +66,11 @@ def _local_files(path: Path) -> dict[str, Path]:
         return {"train": path}
     beside = {name: path.with_name(_PART.sub(name, path.name, 1)) for name in ("train", "test")}
     return {name: file for name, file in beside.items() if file.exists()} | {part[1].lower(): path}
+
+
+@cache
+def _hub_files() -> dict[str, Path]:
+    return {part: _from_hub(part) for part in ("train", "test")}
 
 
 def _from_hub(part: str) -> Path:

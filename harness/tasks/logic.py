@@ -1,5 +1,6 @@
 """`task=logic`: generated questions in ten domains, and their verifier."""
 
+import re
 import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -8,14 +9,15 @@ from itertools import islice
 from random import Random
 
 from harness.errors import require
-from harness.records import Ballot, Grade, Judgement, Response, Split, Task
+from harness.records import Ballot, Judgement, Response, Split, Task
 from harness.tasks import TaskSource
-from harness.tasks.logic_answers import read_answer
-from harness.tasks.logic_domains import DOMAINS
+from harness.tasks.logic_domains import ANSWER_WORDS, DOMAINS
+from harness.tasks.reading import answer_ballots, grade_answers, unreadable
 
 # A question's hash picks its split, so splits stay disjoint across seeds and difficulties too.
 _SPLIT_OF_HASH: tuple[Split, ...] = ("train", "train", "train", "train", "validation", "heldout", "heldout")
 _TASKS_PER_SHARE = 100
+_KIND_OF_ANSWER = {word.lower(): kind for kind, words in enumerate(ANSWER_WORDS) for word in words}
 
 
 @dataclass(kw_only=True)
@@ -43,11 +45,13 @@ class LogicTasks(TaskSource):
         return [task for one_of_each in zip(*by_domain, strict=True) for task in one_of_each]
 
     def verify(self, responses: Sequence[Response]) -> list[Judgement]:
-        return [_verify(response) for response in responses]
+        return [
+            unreadable(response, "answers to other questions") if _strays(response) else judgement
+            for response, judgement in zip(responses, grade_answers(responses, "math"), strict=True)
+        ]
 
     def ballots(self, responses: Sequence[Response]) -> list[Ballot]:
-        answers = map(read_answer, responses)
-        return [Ballot(None, found) if isinstance(found, str) else Ballot(found.value) for found in answers]
+        return answer_ballots(responses, "math")
 
 
 def _check_names(key: str, names: Sequence[str], known: Sequence[str]) -> None:
@@ -83,16 +87,8 @@ def _generate(domain: str, difficulty: int, seed: int, split: Split) -> Iterator
             seen.add(puzzle.question)
 
 
-def _verify(response: Response) -> Judgement:
-    task, found = response.task, read_answer(response)
-    if isinstance(found, str):
-        return Judgement(grade=Grade.AMBIGUOUS, reason=found, demonstration=task.solution)
-    if found.value == task.answer:
-        return Judgement(grade=Grade.CORRECT, reason=f"answered {found.value}", demonstration=task.solution)
-    return Judgement(
-        grade=Grade.WRONG,
-        reason=f"answered {found.value}",
-        critique=f"{found.value} is wrong. Try again.",
-        demonstration=task.solution,
-        counterfactual=found.replaced(response.text, task.answer),
-    )
+def _strays(response: Response) -> bool:
+    """Whether the reply holds answers to two other kinds of question, as one constant reply to all of them would."""
+    words = set(re.findall(r"\w+", response.answer_text.lower())) & _KIND_OF_ANSWER.keys()
+    kinds = {_KIND_OF_ANSWER[word] for word in words if word not in response.task.prompt.lower()}
+    return len(kinds - {_KIND_OF_ANSWER.get(response.task.answer.lower())}) > 1

@@ -28,6 +28,8 @@ STATES = {
     "rope": ("tight", "loose"),
 }
 SCALES = (("taller", "tallest", "shorter", "shortest"), ("older", "oldest", "younger", "youngest"))
+ANSWER_WORDS = (WOMEN + MEN, THINGS, *TRAITS, *STATES.values(), ("true", "false"), ("even", "odd"))
+"""The words that answer one kind of question, for each kind."""
 
 
 @dataclass(frozen=True)

@@ -36,11 +36,5 @@ class ServedPrompts(RunsCode):
         raise NotImplementedError("served prompts have no ground truth")
 
     def ballots(self, responses: Sequence[Response]) -> list[Ballot]:
-        if self.verifier != "auto":
-            return ballots_by(self.verifier, self, responses)
-        if 2 * sum("```py" in response.text for response in responses) > len(responses):
-            return ballots_by("stdout", self, responses)
-        values = ballots_by("math", self, responses)
-        if 2 * sum(ballot.answer is not None for ballot in values) >= len(responses):
-            return values
-        return ballots_by("text", self, responses)
+        holds_python = 2 * sum("```py" in response.text for response in responses) > len(responses)
+        return ballots_by("stdout" if self.verifier == "auto" and holds_python else self.verifier, self, responses)

@@ -1,13 +1,40 @@
 """A seeded split in which no prompt is on two sides."""
 
 import hashlib
+import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 from harness.errors import require
 from harness.records import Split, Task
 
 Splits = dict[Split, Sequence[Task]]
+
+_QUOTES = re.compile("[\"'`´‘’‚“”„«»‹›「」『』]")
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
+_DASHES = re.compile("[\u2010-\u2015\u2212]")
+
+
+def prompt_key(prompt: str) -> str:
+    """Equal for prompts that differ only in case, spacing, Unicode form, quotes or closing punctuation."""
+    if not prompt.isascii():
+        prompt = _DASHES.sub("-", _INVISIBLE.sub("", unicodedata.normalize("NFKC", _QUOTES.sub("", prompt))))
+    return " ".join(_QUOTES.sub("", prompt).casefold().split()).rstrip(" .?!:;,。؟।").lstrip("¿¡")
+
+
+def task_key(task: Task) -> tuple[object, ...]:
+    """Equal for rows that repeat one task."""
+    return prompt_key(task.prompt), task.messages[:-1], task.answer
+
+
+@lru_cache(maxsize=16)  # a sweep's runs have the same tasks
+def distinct(tasks: tuple[Task, ...]) -> list[Task]:
+    first: dict[tuple[object, ...], Task] = {}
+    for task in tasks:
+        first.setdefault(task_key(task), task)
+    return list(first.values())
 
 
 def check_fractions(heldout: float, validation: float) -> None:
@@ -17,12 +44,11 @@ def check_fractions(heldout: float, validation: float) -> None:
 
 
 def split_tasks(tasks: Sequence[Task], *, seed: int, heldout: float, validation: float) -> Splits:
-    """The order of the rows does not matter. Prompts that differ only in case or spacing stay together."""
-    by_prompt: dict[bytes, list[Task]] = defaultdict(list)
+    """The order of the rows does not matter. Prompts with one `prompt_key` stay together."""
+    by_prompt: dict[str, list[Task]] = defaultdict(list)
     for task in tasks:
-        prompt = " ".join(task.prompt.casefold().split())
-        by_prompt[hashlib.sha256(f"{seed}/{prompt}".encode()).digest()].append(task)
-    groups = [by_prompt[key] for key in sorted(by_prompt)]
+        by_prompt[prompt_key(task.prompt)].append(task)
+    groups = sorted(by_prompt.values(), key=lambda group: min(_lot(task.prompt, seed) for task in group))
     first = max(round(heldout * len(groups)), heldout > 0 and len(groups) > 1)
     second = first + round(validation * len(groups))
     parts: dict[Split, list[list[Task]]] = {
@@ -31,3 +57,8 @@ def split_tasks(tasks: Sequence[Task], *, seed: int, heldout: float, validation:
         "train": groups[second:],
     }
     return {split: [task for group in part for task in group] for split, part in parts.items()}
+
+
+def _lot(prompt: str, seed: int) -> bytes:
+    """Saved runs rely on this staying as it is."""
+    return hashlib.sha256(f"{seed}/{' '.join(prompt.casefold().split())}".encode()).digest()

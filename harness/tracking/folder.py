@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from itertools import takewhile
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import Any
@@ -21,6 +22,10 @@ _OUTCOME = ("finished", "steps", "halted", "error", "traceback")
 
 def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
+
+
+def _lines(rows: Iterable[Mapping[str, Any]]) -> str:
+    return "".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows)
 
 
 @contextmanager
@@ -69,7 +74,7 @@ class RunFolder:
     def status(self) -> str | None:
         return self.description.get("status")
 
-    def begin(self, description: Mapping[str, Any], sizes: Mapping[str, int]) -> None:
+    def begin(self, description: Mapping[str, Any], step: int, sizes: Mapping[str, int]) -> None:
         """Marks the run as running, with each table cut back to its size at the point that it goes on from."""
         self.path.mkdir(parents=True, exist_ok=True)
         kept: dict[str, Any] = {
@@ -80,9 +85,21 @@ class RunFolder:
         self.describe(status="running")
         for table in TABLES:
             with self._table(table).open("ab") as file:
-                file.truncate(sizes.get(table, 0))
+                file.truncate(self._end_of_evals(step) if sizes and table == "evals" else sizes.get(table, 0))
         for draft in self.path.rglob(".*.tmp"):
             draft.unlink()
+
+    def _end_of_evals(self, step: int) -> int:
+        """In bytes. Regrading lengthens the table, so a checkpoint's size for it is only a lower bound."""
+        with self._table("evals").open("rb") as file:
+            kept = takewhile(lambda line: line.endswith(b"\n") and json.loads(line)["step"] <= step, file)
+            return sum(map(len, kept))
+
+    def rewrite_evals(self, rows: Iterable[Mapping[str, Any]]) -> None:
+        with atomic_write(self._table("evals")) as file:
+            file.write(_lines(rows).encode())
+            file.flush()
+            os.fsync(file.fileno())
 
     def describe(self, **changes: Any) -> None:
         self.description |= changes
@@ -97,7 +114,7 @@ class RunFolder:
         return self.path / f"{table}.jsonl"
 
     def append(self, table: str, rows: Iterable[Mapping[str, Any]]) -> None:
-        if lines := "".join(json.dumps(row, separators=(",", ":")) + "\n" for row in rows):
+        if lines := _lines(rows):
             with self._table(table).open("a", encoding="utf-8") as file:
                 file.write(lines)
 

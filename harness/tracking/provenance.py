@@ -1,16 +1,11 @@
 """What a run needs on record to be repeated."""
 
-import hashlib
-import json
 import platform
 import subprocess
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, get_args
-
-from harness.records import Split
-from harness.tasks import TaskSource
+from typing import Any
 
 
 @cache
@@ -28,10 +23,3 @@ def _git_commit() -> str | None:
     command = ["git", "describe", "--always", "--dirty", "--abbrev=40", "--exclude=*"]
     described = subprocess.run(command, cwd=root, capture_output=True, text=True, check=False)
     return described.stdout.strip() or f"unknown: {described.stderr.strip()}"
-
-
-def data_checksum(source: TaskSource) -> str:
-    splits = {
-        split: [(task.id, task.conversation, task.answer) for task in source.tasks(split)] for split in get_args(Split)
-    }
-    return hashlib.sha256(json.dumps(splits).encode()).hexdigest()

@@ -9,11 +9,12 @@ from typing import Any
 from harness.engine.adapters import Adapter
 from harness.engine.engine import Engine
 from harness.engine.sampler import Request
-from harness.errors import RunsFailed, UserError
+from harness.errors import RunsFailed
 from harness.progress import progress_bar
 from harness.records import Judgement, Reply, Response, Task
 from harness.setup import Setup
 from harness.tracking.scoring import verdict_columns
+from harness.training.constant_reply import best_constant_reply
 from harness.training.judging import judge_responses, start, truth_of
 
 
@@ -28,25 +29,17 @@ class Exam:
     """Whether to record a teacher's grade beside the ground truth's."""
 
 
-def check_fits(engine: Engine, tasks: Sequence[Task], max_new_tokens: int) -> None:
-    """Refuses now what would pass the model's context in the middle of a run."""
-    if not engine.context_tokens:
-        return
-    room = engine.context_tokens - max_new_tokens
-    # A token is at least a byte, give or take a seam at each end, so short prompts need no tokenising.
-    template_tokens = len(engine.tokenizer.encode_prompt("")) + 8
-    for task in (task for task in tasks if task.messages or template_tokens + len(task.prompt.encode()) > room):
-        if (length := len(engine.tokenizer.encode_prompt(task.conversation))) > room:
-            raise UserError(
-                f"sampling.max_new_tokens: {max_new_tokens} new tokens after the {length} of task {task.id} "
-                f"pass the model's context of {engine.context_tokens}"
-            )
-
-
 class Evaluator:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
         self._cold: dict[Request, Reply] = {}
+        self._constant_replies: dict[object, dict[str, Any]] = {}
+
+    def constant_reply(self, exam: Exam) -> dict[str, Any]:
+        key = (repr(exam.setup.config.task), len(exam.tasks))
+        if key not in self._constant_replies:
+            self._constant_replies[key] = best_constant_reply(exam.setup.source, exam.tasks)
+        return self._constant_replies[key]
 
     def score(self, exams: Sequence[Exam], title: str, *, leave: bool = True) -> list[Future[list[dict[str, Any]]]]:
         """For each exam, its rows of evals.jsonl, less the step."""
@@ -79,7 +72,7 @@ class Evaluator:
 
 def responses_to(tasks: Sequence[Task], replies: Sequence[Reply], engine: Engine) -> list[Response]:
     return [
-        Response(task, engine.tokenizer.decode(reply.tokens), reply.truncated, engine.tokenizer.starts_in_thought)
+        Response(task, engine.tokenizer.reply_text(reply.tokens), reply.truncated, engine.tokenizer.answer_mark)
         for task, reply in zip(tasks, replies, strict=True)
     ]
 

@@ -39,7 +39,7 @@ def judge_responses(setup: Setup, responses: Sequence[Response], truth: Sequence
             sample=index,
             reply=Reply(prompt=(), tokens=(), truncated=response.truncated, logprobs=(), first_token_rank=0),
             text=response.text,
-            starts_in_thought=response.starts_in_thought,
+            answer_mark=response.answer_mark,
         )
         for index, response in enumerate(responses)
     ]

@@ -5,7 +5,7 @@ import math
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import groupby
+from itertools import groupby, takewhile
 from random import Random
 from typing import Any
 
@@ -80,11 +80,11 @@ class Run:
     def next_tasks(self) -> Sequence[Task]:
         """Decided by the seed alone. An epoch is whole steps, so that no step holds a task twice."""
         count = self.config.train.prompts_per_step
-        tasks = self._epoch[1] or self.setup.source.tasks("train")
+        tasks = self._epoch[1] or self.setup.source.distinct_tasks("train")
         epoch, index = divmod(self.step, len(tasks) // count)
         if epoch != self._epoch[0]:
             rng = Random(f"order/{self.config.seed}/{epoch}")
-            self._epoch = epoch, rng.sample(self.setup.source.tasks("train"), len(tasks))
+            self._epoch = epoch, rng.sample(self.setup.source.distinct_tasks("train"), len(tasks))
         return self._epoch[1][index * count : (index + 1) * count]
 
     def requests(self, tasks: Sequence[Task]) -> list[Request]:
@@ -109,8 +109,8 @@ class Run:
                 task=tasks[index // k],
                 sample=index % k,
                 reply=reply,
-                text=self._tokenizer.decode(reply.tokens),
-                starts_in_thought=self._tokenizer.starts_in_thought,
+                text=self._tokenizer.reply_text(reply.tokens),
+                answer_mark=self._tokenizer.answer_mark,
             )
             for index, reply in enumerate(replies)
         ]
@@ -126,11 +126,20 @@ class Run:
             return []
         due: dict[Split, Sequence[Task]] = {}
         if at_an_end or (limits.every and self.step % limits.every == 0):
-            due["validation"] = source.tasks("validation")[: limits.limit][: limits.validation_limit]
+            due["validation"] = self._scored_tasks("validation", limits.validation_limit)
         if at_an_end:
-            due["heldout"] = source.tasks("heldout")[: limits.limit][: limits.heldout_limit]
+            due["heldout"] = self._scored_tasks("heldout", limits.heldout_limit)
         adapter = self.adapter if self.optimizer.commit else None
         return [Exam(self.setup, adapter, split, tasks) for split, tasks in due.items() if tasks]
+
+    def _scored_tasks(self, split: Split, limit: int | None) -> Sequence[Task]:
+        """A run that goes on is scored on the tasks that its cold model was."""
+        source = self.setup.source
+        if self.resumed_from:
+            cold = takewhile(lambda row: row["step"] == 0, self.folder.rows("evals"))
+            scored = {row["task_id"] for row in cold if row["split"] == split}
+            return [task for task in source.tasks(split) if task.id in scored]
+        return source.distinct_tasks(split)[: self.config.eval.limit][:limit]
 
     def record_step(self, record: StepRecord, timing: dict[str, Any]) -> None:
         row, votes = record.step_row() | timing, record.vote_rows

@@ -16,7 +16,7 @@ from http.client import HTTPException
 from pathlib import Path
 from typing import Any, ClassVar
 
-from harness.cache import atomic_write, cache_folder
+from harness.cache import atomic_write, cache_folder, file_version
 from harness.errors import UserError, require
 from harness.records import Ballot, Grade, Judgement, Messages, Response, Split, Task
 from harness.tasks import RunsCode
@@ -49,8 +49,12 @@ class Problem:
     """The row as published. Its inputs are only parsed to record the expected outputs."""
 
     @cached_property
+    def checksum(self) -> str:
+        return hashlib.sha256(self.line).hexdigest()[:32]
+
+    @property
     def suite_name(self) -> str:
-        return f"{hashlib.sha256(self.line).hexdigest()[:32]}-py{sys.version_info[1]}-v{SUITE_FORMAT}"
+        return f"{self.checksum}-py{sys.version_info[1]}-v{SUITE_FORMAT}"
 
 
 @dataclass(kw_only=True)
@@ -78,7 +82,8 @@ class EvalPlusTasks(RunsCode):
     def problems(self) -> dict[str, Problem]:
         name, version = self.release
         path = Path(self.path).expanduser() if self.path else _download(name, version)
-        return _load(type(self), path / f"{name}.jsonl.gz" if path.is_dir() else path)
+        file = path / f"{name}.jsonl.gz" if path.is_dir() else path
+        return _load(type(self), file, file_version(file))
 
     @cached_property
     def _splits(self) -> Splits:
@@ -93,6 +98,9 @@ class EvalPlusTasks(RunsCode):
 
     def tasks(self, split: Split) -> Sequence[Task]:
         return self._splits[split]
+
+    def tests_checksum(self) -> str:
+        return " ".join(problem.checksum for problem in self.problems.values())
 
     def verify(self, responses: Sequence[Response]) -> list[Judgement]:
         problems = [self.problems[response.task.id] for response in responses]
@@ -164,8 +172,7 @@ class Mbpp(EvalPlusTasks):
 
 def program_in(response: Response, problem: Problem) -> Extracted:
     if response.form == "reply":
-        answer = response.text[response.answer_start :]
-        return extract(answer, problem.entry_point, problem.preamble, cut_off=response.truncated)
+        return extract(response.answer_text, problem.entry_point, problem.preamble, cut_off=response.truncated)
     code = (problem.preamble if response.form == "completion" else "") + response.text
     return Extracted(code if response.text.strip() else "")
 
@@ -194,7 +201,7 @@ def _judgement(response: Response, problem: Problem, found: Extracted, pending: 
 
 
 @cache
-def _load(kind: type[EvalPlusTasks], path: Path) -> dict[str, Problem]:
+def _load(kind: type[EvalPlusTasks], path: Path, version: object) -> dict[str, Problem]:
     problems = {}
     for number, line in enumerate(read_bytes(path, "task.path").splitlines(), 1):
         if not line.strip():

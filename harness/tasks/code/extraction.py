@@ -1,7 +1,7 @@
 """Finds the program in a reply. It parses text and runs none of it.
 
-All of the reply's Python counts, in order, so a later definition wins. Left out are prose, definitions that only
-echo a signature, and the examples and self-tests that call the solution.
+The program is the function and whatever it needs from any of the reply's blocks, in order, so a later definition
+wins. Left out are prose, definitions that only echo a signature, examples, self-tests and explanatory snippets.
 """
 
 import ast
@@ -9,11 +9,14 @@ import re
 import textwrap
 import threading
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+
+from harness.python_source import DEFINITIONS, IMPORTS, binds, needed_for, reads
 
 _FENCE = re.compile(r"(?:```+|~~~+)(?:[ \t]*([\w+#.-]+)[^\s`]*[ \t]*(?=\n|\Z)|(?i:python3?|py)[ \t]+)?")
 _QUOTED_FENCE = re.compile(r"""["'][^"'\n]*(?:```|~~~)[^"'\n]*["'](?!\w)""")
+_TAGGED = re.compile(r"<(\w{1,20})>(?=\s*(?:def|class|import|from) )")
 _OTHER_LANGUAGES = {"bash", "sh", "shell", "console", "json", "output", "javascript", "js", "java", "c", "cpp", "c++"}
 _STATEMENT_START = re.compile(r"^(?=[^\s#)\]}])(?!(?:else|elif|except|finally)\b)", re.M)
 _OPENS_CODE = re.compile(r"(?:async def|def|class) \w|@\w|[\w, \[\]]+ ?=")
@@ -21,8 +24,6 @@ _UNFINISHED = re.compile(r"was never closed|unterminated triple-quoted|unexpecte
 _MOST_JOINED, _JOINS_PER_BLOCK = 100, 1000
 """So that a reply that opens a bracket on every line costs no more than any other."""
 _DEMO_CALLS = {"print", "input", "exit", "quit", "unittest", "doctest", "pytest"}
-_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-_IMPORTS = (ast.Import, ast.ImportFrom)
 _parsing = threading.Lock()
 """CPython 3.11's parser raises SystemError if two threads are in it, and the warning filters are global too."""
 
@@ -111,50 +112,28 @@ def _is_echo(statement: ast.stmt) -> bool:
     )
 
 
-def _reads(statement: ast.stmt) -> set[str]:
-    """The global names that it reads."""
-    nodes = list(ast.walk(statement))
-    names = {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Load)}
-    shared = {name for node in nodes if isinstance(node, ast.Global) for name in node.names}
-    if isinstance(statement, ast.FunctionDef):
-        names -= {node.id for node in nodes if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store)}
-        names -= {node.arg for node in nodes if isinstance(node, ast.arg)}
-    return names | shared
-
-
-def _binds(statement: ast.stmt) -> set[str]:
-    """The names that it defines, assigns, or stores an item or attribute in."""
-    if isinstance(statement, _DEFINITIONS):
-        return {statement.name}
-    names = set()
-    for node in ast.walk(statement):
-        if isinstance(node, ast.alias):
-            names.add(node.asname or node.name)
-        elif isinstance(node, _DEFINITIONS):
-            names.add(node.name)
-        elif isinstance(getattr(node, "ctx", None), ast.Store):
-            while isinstance(node, ast.Subscript | ast.Attribute):
-                node = node.value
-            names |= {node.id} if isinstance(node, ast.Name) else set()
-    return names
-
-
-def _without_demos(statements: Sequence[ast.stmt], entry_point: str) -> list[ast.stmt]:
-    if all(isinstance(statement, _DEFINITIONS + _IMPORTS) for statement in statements):
+def _without_examples(
+    statements: Sequence[ast.stmt], entry_point: str, beside_it: Collection[ast.stmt]
+) -> list[ast.stmt]:
+    """What the function needs, and what sets it up in its own block. `beside_it` are that block's statements."""
+    if all(isinstance(statement, DEFINITIONS + IMPORTS) and statement in beside_it for statement in statements):
         return list(statements)
-    uses = [(statement, _reads(statement), _binds(statement)) for statement in statements]
-    needed, known = {entry_point}, 0
-    while known < len(needed):
-        known = len(needed)
-        needed.update(*(reads for _, reads, binds in uses if binds & needed))
-    kept, demo_names = [], {entry_point, *_DEMO_CALLS}
-    for statement, reads, binds in uses:
-        is_demo = isinstance(statement, ast.Assert) or bool(reads & demo_names and not binds & needed)
-        if is_demo:
-            demo_names |= binds
-        if not is_demo or isinstance(statement, _DEFINITIONS):
-            kept.append(statement)
-    return kept
+    own = [statement for statement in statements if statement in beside_it]
+    setup = [statement for statement in own if _sets_up(statement, own, entry_point)]
+    names = {entry_point}.union(*(reads(each) for each in setup if not isinstance(each, DEFINITIONS)))
+    needed = {*needed_for(names, statements), *setup}
+    # A loop over examples may reuse a name that the function reads.
+    callers = {each for each in needed if entry_point in reads(each) - binds(each) and reads(each) & _DEMO_CALLS}
+    return [each for each in statements if each in needed and (each not in callers or isinstance(each, DEFINITIONS))]
+
+
+def _sets_up(statement: ast.stmt, block: Sequence[ast.stmt], entry_point: str) -> bool:
+    """An import, a definition, or a call such as `sys.setrecursionlimit(...)` or `fill_table()`."""
+    if not isinstance(statement, ast.Expr):
+        return isinstance(statement, DEFINITIONS + IMPORTS)
+    called = needed_for(reads(statement), block)
+    is_demo = any(reads(each) & {entry_point, *_DEMO_CALLS} for each in (statement, *called))
+    return not is_demo and any(isinstance(each, DEFINITIONS + IMPORTS) for each in called)
 
 
 def _source(statements: Sequence[ast.stmt], preamble: str = "") -> str:
@@ -189,11 +168,14 @@ def extract(reply: str, entry_point: str, preamble: str = "", *, cut_off: bool =
 
 
 def _extract(text: str, entry_point: str, preamble: str, cut_off: bool) -> Extracted:
+    for tag in set(_TAGGED.findall(text)[:5]):
+        text = text.replace(f"<{tag}>", "\n").replace(f"</{tag}>", "\n")
     defines = re.compile(rf"^[ \t]*(?:async )?def {re.escape(entry_point)}\b", re.M)
     blocks = _blocks(text)
     if not blocks or (defines.search(text) and not any(map(defines.search, blocks))):
         blocks = [re.sub(r"(?m)^[ \t]*(?:```|~~~).*", "", text)]
     statements: list[ast.stmt] = []
+    beside_it: set[ast.stmt] = set()
     found = Extracted()
     has_solution = False
     for block in blocks:
@@ -206,22 +188,26 @@ def _extract(text: str, entry_point: str, preamble: str, cut_off: bool) -> Extra
                     found = Extracted(fault=f"The code has a syntax error: {item[1].msg}.", may_go_on=reaches_end)
                     has_solution = False
             elif not _is_echo(item) or (isinstance(item, ast.FunctionDef) and item.name not in preamble + entry_point):
-                if entry_point in _binds(item) and not isinstance(item, _IMPORTS):
+                if entry_point in binds(item) and not isinstance(item, IMPORTS):
                     if cut_off and at_end and has_solution:
                         continue  # a repeat that was cut off leaves the finished one standing
-                    found, has_solution = Extracted(may_go_on=at_end), True
+                    found = Extracted(may_go_on=at_end)
+                    has_solution = True
+                    beside_it = {each for each in items if not isinstance(each, tuple)}
                 statements += [item] * (not _is_prose(item) and not isinstance(item, ast.Return))
-    imports_it = [node for node in statements if isinstance(node, ast.ImportFrom) and entry_point in _binds(node)]
+    imports_it = [node for node in statements if isinstance(node, ast.ImportFrom) and entry_point in binds(node)]
     if has_solution:  # a test's `from solution import f` has nothing to import from
         statements = [node for node in statements if node not in imports_it]
     if has_solution or (imports_it and not found.fault):
-        return Extracted(_source(_without_demos(statements, entry_point), preamble), may_go_on=found.may_go_on)
+        return Extracted(
+            _source(_without_examples(statements, entry_point, beside_it), preamble), may_go_on=found.may_go_on
+        )
     if found.fault:
         return found
-    only_defines = all(isinstance(node, _DEFINITIONS + _IMPORTS) for node in _statements(blocks[0]))
+    only_defines = all(isinstance(node, DEFINITIONS + IMPORTS) for node in _statements(blocks[0]))
     if preamble and not only_defines and not defines.search(text) and (whole := _as_body(blocks[0], preamble)):
-        return Extracted(_source(_without_demos(whole, entry_point)), may_go_on=text.endswith(blocks[0]))
-    if any(isinstance(node, _DEFINITIONS) and not _is_echo(node) for node in statements):
+        return Extracted(_source(_without_examples(whole, entry_point, whole)), may_go_on=text.endswith(blocks[0]))
+    if any(isinstance(node, DEFINITIONS) and not _is_echo(node) for node in statements):
         fault = f"The code does not define a working function named {entry_point}."
         return Extracted(fault=fault, may_go_on=text.endswith(blocks[-1]))
     return Extracted()

@@ -1,7 +1,6 @@
 """A function's vote: what it returns for the calls that its prompt shows. The hidden tests play no part."""
 
 import ast
-import hashlib
 import pickle
 import re
 from contextlib import suppress
@@ -9,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from harness.records import Ballot
+from harness.records import Ballot, short_key
 from harness.sandbox.program import LOADING_SECONDS, Failed, Program, Sandbox
 from harness.sandbox.wire import Opaque
 from harness.tasks.code.extraction import parse, statements_of
@@ -98,11 +97,3 @@ def cast(sandbox: Sandbox, code: str, examples: Examples) -> Ballot:
         for result, expected in zip(results, examples.expected, strict=True)
     )
     return Ballot(short_key(repr(_canonical(results))), refuted=refuted)
-
-
-def short_key(text: str) -> str:
-    return (
-        text
-        if len(text) <= 200
-        else f"{text[:180]}... {hashlib.sha256(text.encode(errors='replace')).hexdigest()[:12]}"
-    )

@@ -1,0 +1,29 @@
+"""Figures as the report's sentences and tables write them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+_MOST_LISTED = 8
+
+
+def points(row: Any) -> str:
+    return "{:+.1f} [{:+.1f}, {:+.1f}]".format(*(100 * row[key] for key in ("delta", "delta_low", "delta_high")))
+
+
+def listed(names: Sequence[Any]) -> str:
+    shown = list(map(str, names[:_MOST_LISTED]))
+    if len(names) > _MOST_LISTED:
+        shown.append(f"{len(names) - _MOST_LISTED} more")
+    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
+
+
+def p_text(p: float) -> str:
+    return "< 0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
+
+
+def share_range(row: Any) -> str:
+    """What stands behind an objective's mean share of the gradient."""
+    if row["gradient_steps"] == 1:
+        return "1 measurement"
+    low, high = (round(100 * row[f"gradient_share_{end}"]) for end in ("low", "high"))
+    return f"{low}% to {high}% in {row['gradient_steps']} measurements"
