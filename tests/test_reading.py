@@ -237,6 +237,22 @@ REPLIES = {
             "1/3 ≈ 0.33", "one third",
         ],
     },
+    ("auto", "Who painted The Night Watch?", "Rijn"): {
+        "right": ["It was painted by Rembrandt Rijn.", "Only Rijn."],
+        "unrewarded": [
+            "It is credited to Rijn, but it was actually painted by Vermeer.", "Anyone but Rijn.",
+            "There is no way it is Rijn.", "Nothing shows that it is Rijn.",
+        ],
+    },
+    ("math", "Löse x² − 9x + 8 = 0.", "1, 8"): {
+        "right": ["Antwort: x₁ = 1, x₂ = 8", "x = 8 und x = 1"],
+        "wrong": ["x = 8"],
+    },
+    ("math", "What is 23 - 15?", "8"): {
+        "right": ["8. If it had been 23 - 13, the answer would be 10.", "#### 2023\nSubtract.\nAnswer: 8"]
+        + ["It is tempting to say the answer is 12, but we must borrow. The result is **8**."],
+        "unrewarded": ["Possible answers:\n- 7\n- 9\n- 8", "23 - 15 = 12. To check, 12 - 4 = 8.", "23 - 15 ≠ 8"],
+    },
 }  # fmt: skip
 
 

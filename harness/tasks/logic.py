@@ -17,6 +17,8 @@ from harness.tasks.reading import answer_ballots, grade_answers, unreadable
 # A question's hash picks its split, so splits stay disjoint across seeds and difficulties too.
 _SPLIT_OF_HASH: tuple[Split, ...] = ("train", "train", "train", "train", "validation", "heldout", "heldout")
 _TASKS_PER_SHARE = 100
+_WORDS_PER_STRAY = 15
+"""Prose uses "true" or "happy" now and then."""
 _KIND_OF_ANSWER = {word.lower(): kind for kind, words in enumerate(ANSWER_WORDS) for word in words}
 
 
@@ -88,7 +90,8 @@ def _generate(domain: str, difficulty: int, seed: int, split: Split) -> Iterator
 
 
 def _strays(response: Response) -> bool:
-    """Whether the reply holds answers to two other kinds of question, as one constant reply to all of them would."""
-    words = set(re.findall(r"\w+", response.answer_text.lower())) & _KIND_OF_ANSWER.keys()
-    kinds = {_KIND_OF_ANSWER[word] for word in words if word not in response.task.prompt.lower()}
-    return len(kinds - {_KIND_OF_ANSWER.get(response.task.answer.lower())}) > 1
+    """Whether the reply holds answers to other kinds of question, as one constant reply to all of them would."""
+    words = re.findall(r"\w+", response.answer_text.lower())
+    strays = (word for word in _KIND_OF_ANSWER.keys() & words if word not in response.task.prompt.lower())
+    kinds = {_KIND_OF_ANSWER[word] for word in strays} - {_KIND_OF_ANSWER.get(response.task.answer.lower())}
+    return len(kinds) > max(1, len(words) // _WORDS_PER_STRAY)

@@ -184,7 +184,8 @@ def _extract(text: str, entry_point: str, preamble: str, cut_off: bool) -> Extra
         for item in items:
             at_end = reaches_end and item is items[-1]
             if isinstance(item, tuple):
-                if defines.match(item[0]) and not (cut_off and reaches_end and has_solution):
+                is_signature = "\n" not in item[0].strip() and item[0].rstrip().endswith(":")
+                if defines.match(item[0]) and not (has_solution and (is_signature or (cut_off and reaches_end))):
                     found = Extracted(fault=f"The code has a syntax error: {item[1].msg}.", may_go_on=reaches_end)
                     has_solution = False
             elif not _is_echo(item) or (isinstance(item, ast.FunctionDef) and item.name not in preamble + entry_point):

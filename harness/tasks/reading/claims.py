@@ -59,7 +59,7 @@ def claim_of(passage: Passage, statement: Statement, kind: AnswerType[Any], *, m
     if marked or not kind.is_calculated:
         together += best
         together += [each for each in mentions if each.is_explicit or text[chosen.end : each.start] == " to "]
-    if kind.is_list and len(together) == 1 and "," not in chosen.shown:
+    if kind.is_list and len(first_of_each(together)) == 1 and "," not in chosen.shown:
         together += [mention for mention in mentions if mention.is_result]
     if _OR.search(passage.shape, mentions[0].end, mentions[-1].start):
         together = mentions
@@ -91,7 +91,8 @@ def _counts(
     if claim.is_bare:
         return True
     is_placed = claim.is_linked or claim.is_stressed
-    if chosen.is_guess and not marked and claim.overlap < (ON_THE_QUESTION if is_placed else 1):
+    is_insisted_on = is_placed and re.search(r"\b(?:actually|in fact)\b", text[statement.start : chosen.start])
+    if chosen.is_guess and not (marked or is_insisted_on) and claim.overlap < (ON_THE_QUESTION if is_placed else 1):
         return False
     rest_of_clause = re.split(r",|\b(?:and|but)\b", text[chosen.end : statement.end])[0]
     if re.search(cues.NEGATION, rest_of_clause) and not claim.is_linked:
@@ -160,7 +161,7 @@ def _is_bare(text: str, statement: Statement, mention: Mention[Any], kind: Answe
     if mention.is_guess and is_fragment:
         return False
     opens_a_sentence = mention.is_explicit and text[mention.end : mention.end + 1] == ","
-    after = WORD.findall(cues.SMALL_TALK.sub("", text[mention.end : statement.end]))
+    after = WORD.findall(cues.SMALL_TALK.sub("", re.sub(r" \(\w+\)", "", text[mention.end : statement.end])))
     return opens_a_sentence or len(after) <= (2 if kind.is_calculated else 0)
 
 

@@ -54,6 +54,8 @@ def _marked_claim(passage: Passage, mark: Mark, kind: AnswerType[Any]) -> Claim 
         )
         asserted = [each for each in mentions if not cues.is_denied(passage.whole, each.start, each.end)]
         return Claim(mentions=asserted) if asserted else None
+    if not mark.is_box and cues.is_supposed(passage.whole, mark.start):
+        return None
     claims = (claim_of(passage, statement, kind, marked=True) for statement in passage.statements(mark.start, mark.end))
     claim = next(filter(None, claims), None)
     return claim if claim and (len(claim.keys) > 1 or not claim.is_tentative) else None
@@ -74,7 +76,7 @@ def standing_marks(passage: Passage, marks: Sequence[Mark]) -> list[Mark]:
     for earlier, later in pairwise(marks):
         between = passage.whole[earlier.end : later.start]
         was_called_the_answer = "answer" in passage.whole[max(0, earlier.start - 24) : earlier.start].lower()
-        is_next_step = earlier.is_box and later.is_box and len(re.findall(r"(?<!\\)\b[A-Za-z]{2,}", between)) > 3
+        is_next_step = earlier.is_box and len(re.findall(r"(?<!\\)\b[A-Za-z]{2,}|\n\n", between)) > 3
         moves_on = _SUPERSEDES.search(between) or (is_next_step and not was_called_the_answer)
         if re.search(cues.CORRECTS, between, re.I) or (moves_on and not cues.ALTERNATIVE.search(between[-40:])):
             standing = []
@@ -102,7 +104,7 @@ def _with_afterthoughts(passage: Passage, finding: Finding, last: Claim, kind: A
         listed = [each for each in kind.mentions(passage.whole, start, end) if not each.is_guess]
         if listed and listed[0].key not in last.keys and not re.search("[<$\\\\]", next_line[0]):
             return Finding([*finding.answer, *listed])
-    if not (cues.CORRECTION.search(rest) or cues.ALTERNATIVE.search(rest)):
+    if not (cues.CORRECTION.search(rest) or cues.ALTERNATIVE.search(rest) or "**" in rest[8:]):
         return finding
     statements = passage.statements(last.end, last.end + _LAST_CHARACTERS)
     claims = [claim for statement in statements if (claim := claim_of(passage, statement, kind))]
@@ -110,8 +112,9 @@ def _with_afterthoughts(passage: Passage, finding: Finding, last: Claim, kind: A
         later = _stated_answer(passage, corrected, kind)
         return later if isinstance(later, str) else Finding(later.answer, [*later.doubts, *finding.answer])
     offered = [mention for claim in claims if claim.is_tentative for mention in claim.mentions]
+    doubts = [*finding.doubts, *_distinct([claim for claim in claims if claim.is_stressed])]
     known = {mention.key for mention in finding.answer}
-    return Finding([*finding.answer, *(mention for mention in offered if mention.key not in known)], finding.doubts)
+    return Finding([*finding.answer, *(mention for mention in offered if mention.key not in known)], doubts)
 
 
 def _since_correction(passage: Passage, claims: Sequence[Claim], start: int) -> Sequence[Claim]:
@@ -145,12 +148,8 @@ def _stated_answer(passage: Passage, claims: Sequence[Claim], kind: AnswerType[A
         return "cut off"
     # A bare value after a guess may be one more guess.
     offered = [claim for claim in claims if claim.is_tentative and (claim.start > best[0].start or best[0].is_bare)]
-    doubts += [
-        mention
-        for claim in claims
-        if claim.overlap >= ON_THE_QUESTION and not kind.is_calculated
-        for mention in claim.mentions
-    ]
+    prominent = [claim for claim in claims if claim.is_bare or claim.is_stressed or claim.overlap >= ON_THE_QUESTION]
+    doubts += _distinct(prominent)
     return Finding(_distinct([*best, *offered]), [*doubts, *best[0].others])
 
 
@@ -163,10 +162,17 @@ def _worked_out(claims: Sequence[Claim], question: Question, truncated: bool) ->
     is_announced = first.is_bare or (is_answer and not is_step)
     if len(claims) > 1 and not any(claim.words or claim.is_linked for claim in claims[-2:]):
         return list(claims[-2:])  # a list of values, one to a line
+    stressed = [claim for claim in claims if claim.is_stressed and claim.overlap >= ON_THE_QUESTION]
+    if (
+        stressed
+        and not truncated
+        and not any(claim.is_conclusion for claim in claims if claim.start > stressed[-1].end)
+    ):
+        return stressed[-1:]
     if truncated:
         is_settled = first.is_bare or (is_announced and first.overlap == 1)
         return [first] if is_settled and all(claim.keys == first.keys or claim.overlap < 1 for claim in claims) else []
-    if first.is_bare and (last.is_bare or last.overlap == 1):
+    if first.is_bare and (last.is_bare or (last.overlap == 1 and (last.is_conclusion or last.mentions[-1].is_result))):
         return [first, last]
     if first.is_bare or (
         is_announced and first.overlap >= last.overlap + 0.01 and not last.is_bare and not last.is_stressed

@@ -52,7 +52,8 @@ _NO_NUMBER = re.compile(rf"{_SUM.pattern}|[A-Za-z]{{1,3}}(?:_\w|\(\w*\))?(?<!pi)
 _IS_MATHS = re.compile(r"[\dπ√∞∅¼-¾⅐-⅞\\]|\bpi\b|empty set")
 _SPELLINGS = [
     (r"(?:(?<!\\)sqrt|√)(?:\(([^()]*)\)|(\d+|[a-z]))", r"\\sqrt{\1\2}"),
-    (r"∅|empty set|\\varnothing|^\\?\{\s*\\?\}$", r"\\emptyset"),
+    (r"∅|empty set|\\varnothing|^\\?\{(?:\s|\\[,; ])*\\?\}$", r"\\emptyset"),
+    (r"\\mathrm\{([ei])\}", r" \1"),
     (r"π|(?<![\\a-z])pi\b", r"\\pi "),
     (r"(?<=\d)e([-+]?\d+)\b", r"\\times 10^{\1}"),
     (r"\^(-?\d+)", r"^{\1}"),

@@ -57,6 +57,7 @@ _BIG = "(?:hundred|thousand|million|billion)"
 # "The one" and "one of" are pronouns.
 IN_WORDS = (
     rf"\b(?<!the )(?<!this )(?<!which )(?<!each )(?<!last )(?<!next )(?<!first )(?<!by )(?<!no )"
+    r"(?<!second )(?<!third )(?<!other )"
     rf"(?!one (?:of|that|by|more|less)\b)"
     rf"(?:(?:{_BELOW_100}|a(?= (?:{_BIG}|dozen)))(?: {_BIG}\b(?:,? (?:and )?{_BELOW_100})?){{0,6}}"
     r"|(?:once|twice|thrice)\b)"

@@ -47,7 +47,7 @@ def _plain_character(character: str) -> str:
     if character.isnumeric():  # ² and ½ are not 2 and 1/2
         return character
     parts = unicodedata.normalize("NFKD", character)
-    is_accented = parts[0].isascii() and all(map(unicodedata.combining, parts[1:]))
+    is_accented = parts[0].isascii() and all(map(unicodedata.combining, parts[1:])) and character not in "≠≮≯"
     return parts[0] if is_accented else character
 
 

@@ -17,12 +17,14 @@ from harness.tasks.reading.prose import blank, gist
 
 _LONGEST_ANSWER = 2000
 _MOST_MARKS = 100
-_NEXT_TURN = re.compile(r"\n[ *#]*(?:User|Human|Assistant|Question|Problem|Exercise|Q) ?\d{0,3}\**:|<\|\w{1,30}\|>")
+_NEXT_TURN = re.compile(
+    r"\n[ *#\[]*(?:User|Human|Assistant|Question|Problem|Exercise|Q|问题) ?\d{0,3}\**[:\]]|<\|\w{1,30}\|>"
+)
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*(?:\{|(?<= )([^\s$]+?)(?=[.,]?(?:[\s$]|$)))")
 _BRACE = re.compile(r"\\.|[{}]")
 _TAG = re.compile(r"(?:<answer>|<\|begin_of_box\|>)\s*([^<]{1,2000}?)\s*(?:</answer>|<\|end_of_box\|>)", re.I)
 # Markdown's fourth level of heading looks like GSM8K's marker, which has a number or ends the reply.
-_NUMBER_AND_NO_HEADING = r"(?!\d+[.):] +\W*[A-Za-z])[-$\\(.]*\d"
+_NUMBER_AND_NO_HEADING = r"(?!\d+[.):] +\W*[A-Za-z]|\d+(?: [A-Za-z]+){3}.*\n)[-$\\(.]*\d"
 _HASHES = re.compile(
     rf"(?<!#)####(?!#)[ \t]{{0,20}}\n?(?:({_NUMBER_AND_NO_HEADING}[^\n#]{{0,2000}})|([^\n#]{{0,2000}}[^\s#:])(?=\s*\Z))"
 )
@@ -40,7 +42,7 @@ _PHRASE = re.compile(
     ) [\s*_:]*? (?=\s(?![\s*_:])|[^\s*_:]) \s*""",
     re.I | re.M | re.X,
 )
-_SENTENCE = re.compile(r"(?:[^.!?\n]|\.(?=[^\s*_\"')])|\?(?=\",? [a-z])){1,2000}+(?:[.!?]+[*_\"')]*)?")
+_SENTENCE = re.compile(r"(?:[^.!?\n]|\.(?=[^\s*_\"')])|\?(?=\",? [a-z])|!(?= ?=)){1,2000}+(?:[.!?]+[*_\"')]*)?")
 _CLAUSE = re.compile(
     rf"(?:[,;:]|\band|—) +(?=(?:and )?{CONCLUDES})|; (?![-$]?\d+\W*(?:[;\n]|$))|—| - (?=[A-Za-z]{{2}})"
     r"|, +(?=(?:but|while|whereas|although|though|which|who|also|with)\b)"
@@ -51,16 +53,21 @@ _CLAUSE = re.compile(
 _HEADING = rf"^[ \t]*#{{1,6}} (?![^\n]*(?:answer|=)|{_NUMBER_AND_NO_HEADING})[^\n]*(?=\n\s*\S)|\bstep \d+\b"
 _PARENTHESIS = r"(?<=[\w*$\"] )\((?!or\b|maybe|perhaps|possibly)(?=[^()]*[A-Za-z]{3})[^()\n]* [^()\n]*\)"
 _MARKUP = r"<\|\w{1,30}\|>|</?[a-z_]{2,20}>"
+_PROGRAM = r"```(?:python|py)\n[^`]{0,4000}```"
+_OTHER_CASE = r"\bif\b(?=[^.\n]{0,200}\b(?:had been|instead)\b)[^.\n]{0,200}\bwould\b[^.\n]{0,200}"
 _OPENING_REASON = (
     r"(?:^|(?<=[.!?:] )|(?<=\band )|(?<=\bbut )|(?<=\bso )|(?<=(?:fore|ever|thus), )|(?<=\bso, ))[ *]*"
     r"(?:because|since|as|if|when|given|to (?:determine|find|check|see)|although)\b"
     r"(?:[^,.!?\n]|[.,](?=\S)){0,300}+,"
 )
 _CLOSING_REASON = (
-    r"(?:\b(?:because|since|given that|whether|followed by)\b|\bneed to\b(?![^.\n]{0,200}=)|, as\b)"
+    r"(?:\b(?:because|since|given that|whether|followed by)\b|\bneed to\b(?![^.\n]{0,200}=)|, as\b"
+    r"|, (?:attained|achieved|reached|occurring) (?:at|when)\b)"
     rf"(?:(?!{CONCLUDES}|\banswer\b)(?:[^.!?\n]|\.(?=\S)))*+"
 )
-_ASIDE = re.compile("|".join([_MARKUP, _HEADING, _PARENTHESIS, _OPENING_REASON, _CLOSING_REASON]), re.I | re.M)
+_ASIDE = re.compile(
+    "|".join([_MARKUP, _PROGRAM, _HEADING, _PARENTHESIS, _OTHER_CASE, _OPENING_REASON, _CLOSING_REASON]), re.I | re.M
+)
 _CONDITION = re.compile(r"\w.*\b(?:if|unless|only when|whenever|otherwise)\b|^\W*(?:suppose|assum)", re.I)
 _LIST_LABEL = re.compile(r"^[ \t*]*\d{1,3}[.)](?=\** +\S)", re.M)
 _BULLET = re.compile(r"^[ \t]*[-*•](?= +\S)", re.M)

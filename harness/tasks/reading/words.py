@@ -113,7 +113,7 @@ class Options(AnswerType[str]):
         for match in _LABEL.finditer(text, start, end):
             letter = match[0].upper()
             after = text[match.end() : end]
-            is_named = re.search(r"(?i)\b(?:option|choice|letter)\W+$", text[start : match.start()][-12:])
+            is_named = re.search(r"(?i)\b(?:option|choice|letter|antwort)\W+$", text[start : match.start()][-12:])
             is_explicit = bool(after.startswith(")") or is_named or is_alone)
             is_word = letter in "AI" and re.match(r" +(?!is\b|or\b|and\b|because\b)[a-z]", after)
             if letter in self.options and (is_explicit or (match[0] == letter and not is_word)):
@@ -152,10 +152,16 @@ class Text(AnswerType[str]):
     def unbreakable(self) -> re.Pattern[str]:
         return _spellings((self.reference,) if self.reference else ())
 
+    @cached_property
+    def _prompt_words(self) -> frozenset[str]:
+        return frozenset(word.removesuffix("'s") for word in _PHRASE.findall(self.question.text.casefold()))
+
     def _is_new(self, word: str) -> bool:
         is_name = word[0].isupper()
         is_known = (
-            word.removesuffix("'s") in self.question.text if is_name else set(content(word)) <= self.question.words
+            word.casefold().removesuffix("'s") in self._prompt_words
+            if is_name
+            else set(content(word)) <= self.question.words
         )
         return not is_known and bool(content(word)) and (is_name or not word.endswith("ly"))
 
@@ -186,7 +192,7 @@ class Text(AnswerType[str]):
             found.append([word.span() for word in words])  # the question's own words
         written = [(run[0][0], run[-1][1], text[run[0][0] : run[-1][1]]) for run in found]
         return [
-            Mention(first, last, each, text_key(each), each, is_guess=(first, last) not in spans)
+            Mention(first, last, each, text_key(each), each, is_guess=not any(first <= at < last for at, _ in spans))
             for first, last, each in written
         ]
 
@@ -208,6 +214,9 @@ class Text(AnswerType[str]):
     def matches(self, answer: Sequence[Mention[str]]) -> Match:
         given, wanted = answer[0].key, text_key(self.reference)
         if given == wanted:
+            return True
+        adds_first_name = answer[0].value.endswith(f" {self.reference}") and len(answer[0].value.split()) <= 3
+        if adds_first_name and re.search(r"(?i)\bwho\b", self.question.asking):
             return True
         # "Shakespeare" may be "William Shakespeare", and "York" is not "New York".
         own, other = (
