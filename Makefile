@@ -1,4 +1,6 @@
-PYTHON ?= python3
+SUPPORTED = import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))
+PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
+	$$python -c '$(SUPPORTED)' 2>/dev/null && echo $$python && break; done)
 BIN ?= .venv/bin
 HUMANEVAL ?= ../shared/data/HumanEvalPlus.jsonl.gz
 
@@ -13,7 +15,7 @@ test: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 tables: .venv/.base
 	$(BIN)/python -m experiments.publish
@@ -28,6 +30,7 @@ gpu-check:
 	$(BIN)/python -m benchmarks.versus_trl gpu --trl no_autocast static_cache --trl-limit 160
 
 .venv/bin/python:
+	@test -n "$(PYTHON)" || { echo "This needs Python 3.11, 3.12 or 3.13. Name one: make PYTHON=/path/to/python"; exit 1; }
 	$(PYTHON) -m venv .venv
 
 .venv/.base: pyproject.toml constraints.txt | .venv/bin/python

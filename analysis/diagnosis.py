@@ -184,5 +184,8 @@ def absences(outcomes: Outcomes) -> Iterator[str]:
     runs = outcomes.sweep.runs
     for run in runs[runs["left_out"] != ""].to_dict("records"):
         yield f"Left out: {run['run']}, {run['left_out']}"
+    for run in runs[runs["extending_to"] > 0].to_dict("records"):
+        target = run["extending_to"]
+        yield f"{run['run']} counts at step {run['steps']:g}, since its extension to {target} is unfinished."
     if missing := outcomes.sweep.missing:
         yield f"Missing, though the sweep asked for them: {', '.join(missing)}"

@@ -41,7 +41,9 @@ class Sweep:
         Without `columns` it has all of them, and nested ones are spread out, as in `losses/sft`.
         """
         parts = []
-        for run in (self.runs if runs is None else runs)[["path", "status", *_KEYS]].to_dict("records"):
+        for run in (self.runs if runs is None else runs)[["path", "status", "steps", "extending_to", *_KEYS]].to_dict(
+            "records"
+        ):
             if rows := read_rows(run, name):
                 part = (
                     pd.DataFrame(rows, columns=list(columns)) if columns else pd.DataFrame(map(dict, map(flat, rows)))
@@ -67,7 +69,7 @@ def _parse(text: bytes, where: str) -> Any:
 
 def read_rows(run: Mapping[Any, Any], table: str) -> list[dict[str, Any]]:
     """`run` is a row of `Sweep.runs`."""
-    path, running = run["path"] / f"{table}.jsonl", run["status"] != "finished"
+    path, running = run["path"] / f"{table}.jsonl", run["status"] != "finished" or run["extending_to"]
     if not path.is_file():
         if table in _ALWAYS_THERE and not running:
             raise UserError(f"{path} is missing")
@@ -79,7 +81,7 @@ def read_rows(run: Mapping[Any, Any], table: str) -> list[dict[str, Any]]:
         rows: list[dict[str, Any]] = json.loads(b"[" + b",".join(line for line in lines if line.strip()) + b"]")
     except ValueError:  # again line by line, to name the one at fault
         rows = [_parse(line, f"{path} line {number}") for number, line in enumerate(lines, 1) if line.strip()]
-    return rows
+    return [row for row in rows if row["step"] <= run["steps"]] if run["extending_to"] else rows
 
 
 def load(*folders: str | Path) -> Sweep:
@@ -96,8 +98,15 @@ def load(*folders: str | Path) -> Sweep:
             if not isinstance(run, dict) or run.get("format") not in range(1, NEWEST_FORMAT + 1):
                 raise UserError(f"{file} is not in a format that this version of the harness reads")
             name = top.name if file.parent == top else file.parent.relative_to(top).as_posix()
-            absent: dict[str, Any] = {"error": None, "steps": None, "grader": 1, "contents": {}, "constant_reply": {}}
-            runs[file.parent] = {**absent, **run, "run": name, "path": file.parent, "order": order}
+            absent: dict[str, Any] = {
+                "error": None,
+                "steps": None,
+                "grader": 1,
+                "contents": {},
+                "constant_reply": {},
+                "extending_to": 0,
+            }
+            runs[file.parent] = {**absent, **_as_last_finished(run), "run": name, "path": file.parent, "order": order}
     ordered = sorted(runs.values(), key=lambda run: (run["order"], run["position"]))
     table = pd.DataFrame(ordered).drop(columns="order").assign(arm=labels(ordered))
     siblings = (
@@ -105,6 +114,15 @@ def load(*folders: str | Path) -> Sweep:
     )
     missing = [path.relative_to(top).as_posix() for path in dict.fromkeys(siblings) if path not in runs]
     return Sweep(table.assign(left_out=_left_out(table)), missing)
+
+
+def _as_last_finished(run: dict[str, Any]) -> dict[str, Any]:
+    """A run that is being extended, or whose extension was stopped, counts as it was when it finished."""
+    if not (finish := run.get("last_finish")):
+        return run
+    config = run["config"] | {"train": run["config"]["train"] | {"steps": finish["asked"]}}
+    outcome = {"status": "finished", "steps": finish["steps"], "error": None, "config": config}
+    return run | outcome | {"extending_to": run["config"]["train"]["steps"]}
 
 
 def _left_out(runs: pd.DataFrame) -> "pd.Series[str]":

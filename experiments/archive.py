@@ -59,7 +59,9 @@ def _description(run_folder: Path, position: int) -> str:
     for section, key in paths:
         if section.get(key):
             section[key] = Path(section[key]).name
-    return _line({key: value for key, value in about.items() if key != "wandb"} | {"position": position})
+    return _line(
+        {key: value for key, value in about.items() if key not in ("wandb", "import_paths")} | {"position": position}
+    )
 
 
 @contextmanager

@@ -9,6 +9,7 @@ from harness.analysis.mixture import Mixture
 from harness.analysis.outcomes import Outcomes
 from harness.analysis.report import write_report
 from harness.commands.hydra_app import Command, run_command
+from harness.commands.overrides import quoted
 from harness.errors import RunsFailed, UserError
 from harness.sweep.runner import run_sweep
 
@@ -18,8 +19,7 @@ __all__ = ["RunsFailed", "Sweep", "UserError", "load", "objectives", "report", "
 def run(*overrides: str, out: str | Path, config_dir: str | Path | None = None) -> Sweep:
     """As `harness run -m`. Returns every run in `out`."""
     flags = ["--config-dir", str(config_dir)] if config_dir else []
-    quoted = str(out).replace("'", "\\'")
-    run_command("run", Command(run_sweep), [*flags, "-m", *overrides, f"out='{quoted}'"])
+    run_command("run", Command(run_sweep), [*flags, "-m", *overrides, f"out={quoted(str(out))}"])
     return load(out)
 
 

@@ -2,10 +2,13 @@
 
 import argparse
 import logging
+import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TextIO, cast
 
 from harness.errors import RunsFailed, UserError
 
@@ -116,6 +119,32 @@ def _terminate(*_: object) -> None:
     raise Terminated
 
 
+class _Outliving:
+    """A stream that goes on when its reader has gone, as `head` does. The run folders have everything anyway."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._reader_may_go():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._reader_may_go():
+            self._stream.flush()
+
+    @contextmanager
+    def _reader_may_go(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = list(sys.argv[1:] if argv is None else argv)
     listing = "\n".join(f"  {name:<11}{command.__doc__}" for name, command in _COMMANDS.items())
@@ -129,6 +158,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("command", choices=_COMMANDS, help=argparse.SUPPRESS)
     command = _COMMANDS[parser.parse_args(arguments[:1] or ["--help"]).command]
 
+    streams = sys.stdout, sys.stderr
+    sys.stdout, sys.stderr = (cast(TextIO, _Outliving(stream)) for stream in streams)
     log, handler = logging.getLogger("harness"), logging.StreamHandler()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
@@ -144,4 +175,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     finally:
         signal.signal(signal.SIGTERM, on_termination)
         log.removeHandler(handler)
+        sys.stdout.flush()
+        sys.stdout, sys.stderr = streams
     return 0

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 
 
 class UserError(Exception):
@@ -13,12 +14,21 @@ class RunsFailed(Exception):
     """Part of the work failed, and the rest was finished and saved."""
 
 
+def first_line(error: BaseException) -> str:
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 @contextmanager
 def loading_model(name: str) -> Iterator[None]:
+    is_adapter = any(Path(name, folder, "adapter_config.json").is_file() for folder in ("", "adapter"))
+    if is_adapter:  # transformers would wrap it in PEFT's layers, or ask for PEFT
+        raise UserError(f"model.name: {name} holds an adapter. Give it to `harness eval` or `serve` as adapter={name}")
     try:
         yield
-    except (OSError, ValueError) as error:
-        raise UserError(f"model.name: cannot load {name}: {str(error).strip().splitlines()[0]}") from error
+    except UserError:
+        raise
+    except Exception as error:  # a missing library, damaged weights and a full device each have their own class
+        raise UserError(f"model.name: cannot load {name}: {first_line(error)}") from error
 
 
 def require(holds: bool, key: str, rule: str, value: object) -> None:

@@ -25,7 +25,7 @@ _INCIDENTAL = {
     *("seed", "out", "adapter", "samples", "wandb", "engine", "serve", "model.device", "arm.declared_drops"),
     *("train.judge_patience", "train.gradient_shares_every", "train.checkpoint_every", "eval.samples", "eval.split"),
     *("task.sandbox", "task.workers", "judge.api_key_env", "judge.concurrency", "judge.retries", "judge.cache"),
-    *("judge.timeout_seconds", "arm.own_settings"),
+    *("judge.timeout_seconds", "task.timeout_seconds", "arm.own_settings"),
 }
 _SWITCHES = {
     **dict.fromkeys(("train.halt_window", "train.halt_rate"), "train.halt"),

@@ -10,17 +10,19 @@ from harness.engine.engine import Engine
 from harness.engine.gradients import Gradient, Job
 from harness.engine.shares import gradient_shares
 from harness.progress import progress_bar
-from harness.records import Judgement, Rollout
+from harness.records import Judgement, Rollout, Span
 from harness.tracking.rows import StepRecord
 from harness.training.evaluation import Evaluator
-from harness.training.judging import start, truth_of
+from harness.training.judging import judgements_of, start, truth_of
 from harness.training.run import Run
 from harness.training.saving import PackSaver
+from harness.user_calls import exit_as_error
 
 
 def train_pack(engine: Engine, evaluator: Evaluator, runs: Sequence[Run]) -> None:
     saver = PackSaver(engine, runs)
     evaluate(evaluator, [run for run in runs if run.step == 0], "Scoring the cold model")
+    evaluate(evaluator, [run for run in runs if run.step and run.done], "Scoring the trained models")
     saver.finish_done([run for run in runs if run.done])
     steps_left = max(run.config.train.steps - run.step for run in runs)
     with progress_bar(f"Training {len(runs)} run{'s' * (len(runs) > 1)}", steps_left, "steps") as bar:
@@ -56,7 +58,7 @@ def step(engine: Engine, runs: Sequence[Run]) -> None:
 
 def judge(run: Run, rollouts: Sequence[Rollout]) -> tuple[Sequence[Judgement], Sequence[Judgement]]:
     truth = truth_of(run.setup, [rollout.response for rollout in rollouts])
-    return truth, run.setup.judge.judge(rollouts, truth, run.judge_rng())
+    return truth, judgements_of(run.setup, rollouts, truth, run.judge_rng())
 
 
 def route(
@@ -76,6 +78,12 @@ def learn(engine: Engine, records: Mapping[Run, StepRecord], seconds: dict[str, 
             shares = gradient_shares(engine, [jobs[run] for run in measured], [gradients[run] for run in measured])
             for run, own in zip(measured, shares, strict=True):
                 records[run].gradient = own
+    for run, record in records.items():
+        record.trainer_logprobs = gradients[run].logprobs if run in gradients else {}
+        if run.sampler_check_due and record.logprob_gap is None:  # it trains on none of its own replies
+            with timed(seconds, "train"), run.failing_alone():
+                spans = [Span(rollout.reply.prompt, rollout.reply.tokens) for rollout in record.rollouts]
+                record.trainer_logprobs = engine.logprobs(run.adapter, spans)
     with timed(seconds, "train"):
         for run, gradient in gradients.items():
             record, update = records[run], run.optimizer.step(gradient)
@@ -83,7 +91,7 @@ def learn(engine: Engine, records: Mapping[Run, StepRecord], seconds: dict[str, 
                 record.routed, record.gradient = record.routed.all_dropped("non_finite"), None
             else:
                 record.commit, record.grad_norm = update.commit, update.grad_norm
-                record.losses, record.trainer_logprobs = gradient.losses, gradient.logprobs
+                record.losses = gradient.losses
     for run, record in records.items():
         if record.commit is None:
             record.routed = record.routed.all_dropped("trainer_error")
@@ -94,7 +102,8 @@ def learn(engine: Engine, records: Mapping[Run, StepRecord], seconds: dict[str, 
 def _gradients(engine: Engine, jobs: Mapping[Run, Job]) -> dict[Run, Gradient]:
     if len(jobs) > 1:
         try:
-            return dict(zip(jobs, engine.gradients(list(jobs.values())), strict=True))
+            with exit_as_error():
+                return dict(zip(jobs, engine.gradients(list(jobs.values())), strict=True))
         except Exception as error:
             engine.note(f"a step's gradients were computed run by run, to find whose loss raised {error!r}")
     gradients = {}

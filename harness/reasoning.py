@@ -35,6 +35,10 @@ def answer_in(text: str, answer_mark: str = "") -> str:
     return text[slice(*answer_span(text, answer_mark))]
 
 
+def delimiter_ends(text: str) -> list[int]:
+    return [delimiter.end() for delimiter in _DELIMITER.finditer(text)]
+
+
 def unclosed_opener(text: str) -> str:
     """The delimiter that opens the reasoning in which `text` ends, or nothing."""
     delimiters = list(_DELIMITER.finditer(text))

@@ -37,6 +37,8 @@ class Setup:
     objectives: Mapping[str, Objective]
     swept: tuple[str, ...] | None = None
     """Its own values of the swept keys, where a launcher or sweeper does not hand over the whole sweep at once."""
+    import_paths: tuple[str, ...] = ()
+    """Where the user's own code was looked for: the working folder, then each config folder."""
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "Setup":

@@ -10,9 +10,10 @@ import signal
 import subprocess
 import sys
 import threading
+from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
-from functools import cache, lru_cache
+from functools import cache
 from typing import Any, TypeVar
 
 Result = TypeVar("Result")
@@ -24,6 +25,14 @@ _MOST_WORKERS_BY_DEFAULT = 8
 
 class WorkerDied(Exception):
     pass
+
+
+class OutOfTime(WorkerDied):
+    """The call's own doing, so it would happen again."""
+
+
+def _was_killed(error: BaseException | None) -> bool:
+    return type(error) is WorkerDied
 
 
 def python_command(module: str, *arguments: str) -> list[str]:
@@ -50,13 +59,30 @@ class Workers:
         self._own = threading.local()
         self._processes: list[subprocess.Popen[bytes]] = []
         self._lock = threading.Lock()
-        self._submit = lru_cache(_REMEMBERED_CALLS)(self._threads.submit)
+        self._calls: OrderedDict[Hashable, Future[Any]] = OrderedDict()
         _before_exit(self._close)
 
     def submit(self, function: Callable[..., Result], *arguments: Hashable, cpu_seconds: float) -> Future[Result]:
-        """Calls a module-level function in a worker. Equal calls share one result."""
+        """Calls a module-level function in a worker. Equal calls share one result, unless the worker died."""
+        call = (function, arguments, cpu_seconds)
         with self._lock:
-            return self._submit(self._call, function, arguments, cpu_seconds)
+            known = self._calls.pop(call, None)
+            if known is None or (known.done() and _was_killed(known.exception())):
+                known = self._threads.submit(self._call_again_if_killed, *call)
+            self._calls[call] = known
+            if len(self._calls) > _REMEMBERED_CALLS:
+                self._calls.popitem(last=False)
+            return known
+
+    def _call_again_if_killed(
+        self, function: Callable[..., Any], arguments: tuple[Any, ...], cpu_seconds: float
+    ) -> Any:
+        try:
+            return self._call(function, arguments, cpu_seconds)
+        except WorkerDied as error:
+            if not _was_killed(error):
+                raise
+        return self._call(function, arguments, cpu_seconds)
 
     def _call(self, function: Callable[..., Any], arguments: tuple[Any, ...], cpu_seconds: float) -> Any:
         process = getattr(self._own, "process", None)
@@ -76,7 +102,7 @@ class Workers:
             succeeded, result = pickle.load(process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError) as error:
             if process.wait() == -signal.SIGPROF:
-                raise WorkerDied(f"grading took more than {cpu_seconds:g} s of CPU time") from error
+                raise OutOfTime(f"grading took more than {cpu_seconds:g} s of CPU time") from error
             raise WorkerDied(f"the grading process ended with status {process.returncode}") from error
         if not succeeded:
             raise result

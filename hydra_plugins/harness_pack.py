@@ -41,7 +41,7 @@ class PackLauncher(Launcher):
         ]
 
     def _execute(self, setups: Sequence[Any]) -> Sequence[Any]:
-        return list(self._command.execute(setups))
+        return list(self._command.run(setups))
 
 
 class _DistributedLauncher(PackLauncher):
@@ -58,7 +58,7 @@ class _DistributedLauncher(PackLauncher):
             return super()._execute(setups)
         from harness.sweep import dispatch
 
-        return list(self._command.execute(setups, partial(getattr(dispatch, self.engine), **self._options)))
+        return list(self._command.run(setups, partial(getattr(dispatch, self.engine), **self._options)))
 
 
 class RayPackLauncher(_DistributedLauncher):

@@ -26,6 +26,7 @@ from harness.judges import Verifier
 from harness.objectives import Sft
 from harness.records import Ballot, Grade, Judgement, Reply, Rollout, Task
 from harness.tasks.logic import LogicTasks
+from harness.tasks.served import ServedPrompts
 
 TEMPLATE = (
     "{{ bos_token }}{% for m in messages %}<|start|>{{ m.role }}\n{{ m.content }}<|end|>\n{% endfor %}"
@@ -301,6 +302,12 @@ class AlwaysSeven(LogicTasks):
 
 
 @dataclass(kw_only=True)
+class AgreeingVotes(ServedPrompts):
+    def ballots(self, responses):
+        return [Ballot("7")] * len(responses)
+
+
+@dataclass(kw_only=True)
 class LeakyTasks(LogicTasks):
     def tasks(self, split):
         return super().tasks("train")
@@ -322,6 +329,12 @@ class BreaksAtStepTwo(Sft):
 class RaisingJudge(Verifier):
     def judge(self, rollouts, truth, rng):
         raise KeyError("a bad judge")
+
+
+@dataclass
+class ExitingJudge(Verifier):
+    def judge(self, rollouts, truth, rng):
+        sys.exit()
 
 
 def write_run(

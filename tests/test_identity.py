@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import sys
 from pathlib import Path
 
@@ -146,9 +147,8 @@ class TestFolderOfRelease03:
 
     def test_a_crash_after_regrading_loses_no_row(self, monkeypatch):
         with monkeypatch.context() as patch:
-            patch.setattr(RunFolder, "describe", lambda *_, **__: sys.exit())
-            with pytest.raises(SystemExit):
-                run("train.steps=3")
+            patch.setattr(RunFolder, "describe", lambda *_, **__: signal.raise_signal(signal.SIGTERM))
+            assert run("train.steps=3") == 143
         assert run("train.steps=3") == 0
         assert [row["step"] for row in rows(RUN, "evals")] == [0] * 6 + [2] * 6 + [3] * 6
         assert "went on from step 2" in " ".join(description(RUN)["notes"])

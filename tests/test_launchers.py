@@ -2,13 +2,28 @@
 
 import os
 import signal
+from dataclasses import replace
 
 import pandas as pd
 import psutil
 import pytest
 import yaml
-from support import adapter_of, description, harness, harness_process, quick, relative_error, rows, wait_until
+from support import (
+    adapter_of,
+    composed,
+    description,
+    harness,
+    harness_process,
+    loopback_server,
+    quick,
+    relative_error,
+    rows,
+    wait_until,
+)
 
+from harness.errors import UserError
+from harness.sweep import dispatch
+from harness.sweep.checks import checked_runs
 from harness.sweep.dispatch import local_ray_only
 from harness.tracking.folder import RunFolder
 
@@ -41,6 +56,30 @@ def writer_of(out, run):
     return next(each for each in ours if any(file.path.endswith(f".locks/{run}") for file in each.open_files()))
 
 
+def assert_the_drivers_settings_reach_the_workers(llama, out, options):
+    """Without its address the teacher would have no key, and so would be refused before it asks anyone."""
+    verdict = {"choices": [{"message": {"content": '{"grade": "correct"}'}}]}
+    with loopback_server(lambda *_: (200, verdict)) as address:
+        command = ["run", "-m", *quick(llama, out), *options, "judge=teacher", "judge.model=m", "wandb.mode=null"]
+        assert harness_process(*command, env={"OPENAI_BASE_URL": address, "WANDB_MODE": "disabled"}).wait(300) == 0
+    assert not (out / "wandb").exists()
+
+
+def test_a_pack_checks_the_machine_that_it_runs_on(llama, tmp_path, monkeypatch):
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    for more, message in ((["judge=teacher", "judge.model=m"], "needs a key"), ([], "PyTorch finds none")):
+        placed, _ = checked_runs(composed(*quick(llama, tmp_path), *more), runs_here=False)
+        [job] = dispatch._jobs([placed], 8)
+        with pytest.raises(UserError, match=message):
+            replace(job, needs_gpu=True)()
+
+
+def test_local_jobs_take_the_visible_gpus_in_turn(llama, tmp_path, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "4,6")
+    jobs = dispatch._jobs([checked_runs(composed("-m", *quick(llama, tmp_path), "seed=0,1,2"))[0]], 1)
+    assert [job.environment["CUDA_VISIBLE_DEVICES"] for job in dispatch._on_local_gpus(jobs, None)] == ["4", "6", "4"]
+
+
 def test_ray_finishes_a_sweep_when_one_of_two_workers_is_killed(local, llama, tmp_path):
     with local_ray_only():
         from ray.cluster_utils import Cluster
@@ -60,6 +99,7 @@ def test_ray_finishes_a_sweep_when_one_of_two_workers_is_killed(local, llama, tm
         worker.kill()
         cluster.remove_node(doomed, allow_graceful=False)
         assert driver.wait(300) == 0
+        assert_the_drivers_settings_reach_the_workers(llama, tmp_path.with_name("taught"), options)
         assert not any(
             "dashboard.py" in " ".join(each.cmdline())
             for each in psutil.Process().children()
@@ -99,7 +139,7 @@ def test_slurm_gets_one_array_with_the_users_parameters(llama, tmp_path, monkeyp
     ]
     assert harness(*sweep(llama, tmp_path, *options)) == 2
     assert "no such partition" in capsys.readouterr().err
-    for line in ("--array=0-1", "--gpus-per-node=1", "--partition=p", "--signal=USR2"):
+    for line in ("--array=0-1", "--gpus-per-node=1", "--partition=p", "--mem=64GB", "--signal=USR2"):
         assert f"#SBATCH {line}" in (tmp_path / "script").read_text()
 
 

@@ -249,8 +249,10 @@ REPLIES = {
         "wrong": ["x = 8"],
     },
     ("math", "What is 23 - 15?", "8"): {
-        "right": ["8. If it had been 23 - 13, the answer would be 10.", "#### 2023\nSubtract.\nAnswer: 8"]
-        + ["It is tempting to say the answer is 12, but we must borrow. The result is **8**."],
+        "right": [
+            "8. If it had been 23 - 13, the answer would be 10.", "#### 2023\nSubtract.\nAnswer: 8",
+            "It is tempting to say the answer is 12, but we must borrow. The result is **8**.",
+        ],
         "unrewarded": ["Possible answers:\n- 7\n- 9\n- 8", "23 - 15 = 12. To check, 12 - 4 = 8.", "23 - 15 ≠ 8"],
     },
 }  # fmt: skip

@@ -6,7 +6,7 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from types import SimpleNamespace
 
 import httpx
@@ -278,6 +278,34 @@ def address_of(process):
     return next(line.split()[1].rstrip(",") for line in process.stderr if line.startswith("Serving"))
 
 
+class TestClients:
+    def test_harmless_fields_are_taken_and_real_tools_refused(self, client):
+        harmless = {"tools": [], "tool_choice": "none", "logit_bias": {}, "metadata": {"trace": "1"}, "top_p": 1e-300}
+        assert client.say("Hi", **harmless, temperature=1) == client.say("Hi")
+        with pytest.raises(openai.BadRequestError, match="tools"):
+            client.say("Hi", tools=[{"type": "function", "function": {"name": "f"}}])
+
+    def test_stalled_uploads_shut_nobody_out(self, llama, tmp_path):
+        head = (
+            b"POST /v1/train HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: 9\r\n\r\n"
+        )
+        with server(llama, tmp_path, "serve.max_requests=2") as client, ExitStack() as stack:
+            address = ("127.0.0.1", httpx.URL(client.address).port)
+            stalled = [stack.enter_context(socket.create_connection(address, 10)) for _ in range(4)]
+            for each in stalled:
+                each.sendall(head)
+                client.stats()
+            assert client.chat("Hi").commit == 0
+            assert b" 408 " in stalled[0].recv(100)
+
+    def test_what_users_wrote_is_for_the_owner_alone(self, llama, tmp_path):
+        for _ in range(2):
+            with server(llama, tmp_path) as client:
+                client.train("private", wait=60)
+                assert [path for path in (client.run, *client.run.rglob("*")) if path.stat().st_mode & 0o077] == []
+            (client.run / "rollouts.jsonl").chmod(0o644)
+
+
 class TestGate:
     @pytest.fixture
     def scores(self, monkeypatch):
@@ -307,6 +335,51 @@ class TestGate:
         assert adapter_of(gated.run).equal(adapter_of(plain.run))
         with server(llama, tmp_path / "gated", "serve.gate.always=true") as again:
             assert [again.http.get(f"/commits/{n}").json()["status"] for n in range(1, 6)] == fates
+
+    def test_a_slide_is_measured_from_the_best_adapter(self, scores, llama, tmp_path):
+        scores.queue = [100, 136, 128, 120]
+        with server(llama, tmp_path, "serve.gate.always=true") as client:
+            fates = [client.train(text, wait=60).json()["status"] for text in "abc"]
+        assert fates == ["accepted", "accepted", "rolled_back"]
+
+    def test_ttrls_updates_may_cost_nothing_and_are_checked_apart(self, scores, llama, tmp_path):
+        scores.queue = [100, 99, 98]
+        options = [*TTRL, "serve.ttrl.min_prompts=1", "serve.ttrl.max_uses=1", "task._target_=support.AgreeingVotes"]
+        with server(llama, tmp_path, *options) as client:
+            client.train("a")
+            client.chat("Hi")
+            wait_until(lambda: client.stats()["gate"]["checks"] == 2)
+        checks = [(row["source"], row["fate"]) for row in rows(client.run, "gate")]
+        assert checks == [("user", "accepted"), ("ttrl", "rolled_back")]
+
+    def test_commits_that_waited_for_the_gate_are_checked_after_restarts_without_it(self, scores, llama, tmp_path):
+        scores.queue = [100, 0]
+        scores.may_go_on.clear()
+        for options in (["serve.ttrl.enabled=true"], []):
+            with server(llama, tmp_path, *options) as client:
+                assert client.train("a", id="first", wait=0.3).json() == {"commit": 1, "status": "pending"}
+        scores.may_go_on.set()
+        with server(llama, tmp_path) as client:
+            assert client.train("b", wait=60).json() == {"commit": 2, "status": "accepted"}
+            assert (client.http.get("/commits/1").json()["status"], client.stats()["gate"]["on"]) == (
+                "rolled_back",
+                False,
+            )
+
+    def test_a_failure_in_a_spec_the_gate_or_a_vote_ends_no_server(self, llama, tmp_path, monkeypatch):
+        def fails(*_):
+            raise RuntimeError("broken")
+
+        monkeypatch.setattr("harness.engine.engine.Engine.logprobs", fails)
+        monkeypatch.setattr("harness.serve.background.sample", fails)
+        kto = {"entries": [{"objective": "kto", "prompt": "Hi", "response": "a"}], "wait": 60}
+        with server(llama, tmp_path, *TTRL, "serve.ttrl.min_prompts=1") as client:
+            assert client.http.post("/train", json=kto).json()["status"] == "rolled_back"
+            assert client.train("a", wait=60).json()["status"] == "rolled_back"
+            client.chat("Hi")
+            wait_until(lambda: not client.service.store.eligible(1))
+            assert client.chat("Hi").commit == 0
+        assert sum("broken" in note for note in description(client.run)["notes"]) == 3
 
     def test_users_get_accepted_weights_only(self, scores, llama, tmp_path):
         scores.queue = [100, 100]

@@ -97,6 +97,21 @@ def test_a_malformed_reply_or_an_outage_is_no_grade_and_is_not_cached(ask, answe
         assert [ask(address, "a", retries=0)[0].grade for _ in range(2)] == [None, "wrong"]
 
 
+@pytest.mark.parametrize("before", ["", "<think>Hm.</think>\n"])
+def test_a_verdict_may_quote_a_reasoning_delimiter(ask, before):
+    content = before + json.dumps(WRONG | {"critique": "It never wrote </think>."})
+    with loopback_server(lambda *_: completion(content)) as address:
+        assert ask(address, "a")[0].critique == "It never wrote </think>."
+
+
+def test_an_error_sent_with_status_200_is_retried_and_then_reported(ask):
+    overloaded = (200, {"error": {"message": "the provider is overloaded"}}, {"retry-after-ms": "1"})
+    answers = [overloaded, completion(WRONG), overloaded, overloaded]
+    with loopback_server(lambda *_: answers.pop(0)) as address:
+        assert ask(address, "a", retries=1)[0].grade == "wrong"
+        assert "the provider is overloaded" in ask(address, "b", retries=1)[0].reason
+
+
 def teacher(address):
     return ["judge=teacher", "judge.model=m", f"judge.base_url={address}", "judge.retries=0"]
 

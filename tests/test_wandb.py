@@ -174,7 +174,7 @@ class StandIn:
     """As much of W&B's server as creating and resuming runs takes. It keeps each run's history lines."""
 
     def __init__(self):
-        self.history, self.views = {}, []
+        self.history, self.views, self.deleted = {}, [], set()
 
     def __call__(self, path, headers, body):
         request = json.loads(gzip.decompress(body) if body[:2] == b"\x1f\x8b" else body) if "upload" not in path else {}
@@ -184,6 +184,8 @@ class StandIn:
             return 200, {"exitcode": None, "limits": {}}
         query, variables = request.get("query", ""), request.get("variables") or {}
         name = variables.get("name")
+        if "upsertBucket" in query and name in self.deleted:
+            return 409, {"errors": [{"message": f"run {name} was previously created and deleted; try a new run id"}]}
         if "upsertBucket" in query:
             self.history.setdefault(name, [])
             project = {"id": "p", "name": "p", "entity": {"id": "e", "name": "me"}}
@@ -225,3 +227,60 @@ def test_syncing_twice_to_a_server_adds_no_run_and_no_row(llama, tmp_path, monke
     assert [json.loads(line)["step"] for line in server.history.pop(run_id)] == [0, 1, 2, 3, 4, 5]
     assert len(server.history) == 1
     assert "heldout/accuracy" in server.views[0]["spec"]
+
+
+@pytest.fixture
+def server(monkeypatch):
+    monkeypatch.setattr(mirror, "_tables", lambda name, columns, rows: {f"tables/{name}": len(rows)})  # no artifacts
+    with loopback_server(stand_in := StandIn()) as address:
+        monkeypatch.setenv("WANDB_BASE_URL", address)
+        monkeypatch.setenv("WANDB_API_KEY", SECRET)
+        yield stand_in
+        wandb.teardown()
+
+
+def uploaded(server, out):
+    return [json.loads(line) for line in server.history[description(out / "default-seed0")["wandb"]["id"]]]
+
+
+def test_the_cold_score_arrives_after_an_interrupt_while_it_was_taken(server, llama, tmp_path):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("harness.training.evaluation.Evaluator.score", interrupt)
+        assert harness("run", *quick(llama, tmp_path), "wandb.mode=online") == 130
+    assert harness("run", *quick(llama, tmp_path), "wandb.mode=online") == 0
+    assert [row["step"] for row in uploaded(server, tmp_path) if "heldout/accuracy" in row] == [0, 3]
+
+
+def test_tables_lost_to_the_timeout_are_sent_again_and_cost_no_later_step(server, llama, tmp_path):
+    finish = wandb.Run.finish
+
+    def times_out(*arguments, **options):
+        finish(*arguments, **options)
+        raise TimeoutError
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(wandb.Run, "finish", times_out)
+        assert harness("run", *quick(llama, tmp_path), "wandb.mode=online") == 0
+    assert harness("sync", tmp_path) == harness("sync", tmp_path) == 0
+    assert harness("run", *quick(llama, tmp_path), "wandb.mode=online", "train.steps=4") == 0
+    steps = [(row["step"], "tables/specs" in row) for row in uploaded(server, tmp_path)]
+    assert steps == [(0, False), (1, False), (2, False), (3, True), (3, True), (4, True)]
+
+
+def test_a_run_deleted_in_wandb_is_synced_under_a_new_id(server, llama, tmp_path, monkeypatch):
+    assert harness("run", *quick(llama, tmp_path), "wandb.mode=online") == 0
+    server.deleted.update(server.history)
+    server.history.clear()
+    monkeypatch.setattr(mirror, "_SERVER_TIMEOUT_SECONDS", 5)  # W&B retries a 409 until then
+    assert harness("sync", tmp_path) == 0
+    assert [row["step"] for row in uploaded(server, tmp_path)] == [0, 1, 2, 3]
+
+
+def test_long_names_stay_within_wandbs_limits(llama, tmp_path):
+    out = tmp_path / ("s" * 200)
+    assert harness("run", *quick(llama, out), "wandb.mode=offline", f"arm.name={'a' * 150}") == 0
+    [about] = records(out, next(out.glob("a*")).name)["run"]
+    assert [len(about[key]) for key in ("display_name", "run_group", "job_type")] == [128, 128, 64]

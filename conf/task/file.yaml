@@ -2,6 +2,7 @@ _target_: harness.tasks.user_file.FileTasks
 path: ???
 columns: {prompt: prompt, answer: answer, id: id, solution: solution, domain: domain}
 verifier: auto
+timeout_seconds: 60
 encoding: null
 seed: 0
 heldout_fraction: 0.2

@@ -2,7 +2,9 @@
 
 import json
 import logging
+import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, cast, get_args
 
@@ -13,7 +15,7 @@ from harness.errors import UserError, require
 from harness.records import Split, Task
 from harness.setup import Setup
 from harness.tasks.splits import prompt_key
-from harness.tracking.folder import RunFolder
+from harness.tracking.folder import RunFolder, check_writable
 from harness.tracking.scoring import accuracy, summary
 from harness.training.judging import check_ready
 
@@ -40,7 +42,9 @@ def with_adapter_settings(settings: dict[str, Any]) -> dict[str, Any]:
         raise UserError(f"adapter: {folder} is not a plain LoRA adapter")
     saved: dict[str, Any] = {"model": {"name": peft["base_model_name_or_path"]}}
     if (run := folder.resolve().parent / "run.json").is_file():
-        trained = json.loads(run.read_bytes())["config"]
+        about = RunFolder(run.parent).description
+        trained = about["config"]
+        _find_own_files(trained["task"], about.get("import_paths", ()))
         saved = {section: trained[section] for section in ("model", "task", "sampling", "eval")}
         saved["model"] |= {"name": peft["base_model_name_or_path"], "device": "auto"}
         if "sandbox" in saved["task"]:  # that run's container is not this machine
@@ -59,6 +63,17 @@ def with_adapter_settings(settings: dict[str, Any]) -> dict[str, Any]:
             OmegaConf.update(merged, key, OmegaConf.select(given, key), merge=False)
     inherited: Any = OmegaConf.to_container(merged)
     return {**settings, **inherited, "lora": {"rank": peft["r"], "alpha": peft["lora_alpha"]}}
+
+
+def _find_own_files(task: dict[str, Any], folders: Sequence[str]) -> None:
+    """The run's classes, data and verifier, from any working folder. `folders` starts with the run's own."""
+    sys.path += [folder for folder in folders if folder not in sys.path]
+    for key in ("path", "verifier") if folders else ():
+        file = str(task.get(key) or "")
+        if key == "verifier":
+            file = file.rpartition(":")[0]
+        if file and Path(folders[0], file).exists() and Path(folders[0]) != Path.cwd():
+            task[key] = str(Path(folders[0], task[key]))
 
 
 def with_open_task_keys(arguments: Sequence[str]) -> list[str]:
@@ -86,6 +101,7 @@ def evaluate_all(setups: Sequence[Setup]) -> list[float]:
         if not (setup.source.has_truth or setup.judge.stands_in_for_truth):
             raise UserError("task: it has no answers to score by. Name their column, or use judge=teacher")
         check_ready(setup)
+        check_writable(Path(setup.config.out, "eval"))
     return [_evaluate(setup) for setup in setups]
 
 
@@ -109,13 +125,24 @@ def _evaluate(setup: Setup) -> float:
     exam = Exam(setup, adapter, split, tasks, config.eval.samples, asks_judge=True)
     rows = Evaluator(engine).score([exam], "Scoring")[0].result()
 
-    out = Path(config.out)
-    out.mkdir(parents=True, exist_ok=True)
-    path = out / f"eval-{len(list(out.glob('eval-*.jsonl'))) + 1}.jsonl"
-    scored = {"model": config.model.name, "adapter": config.adapter}
-    with path.open("x", encoding="utf-8") as file:
-        file.writelines(json.dumps(scored | row) + "\n" for row in rows)
-
     print("\n".join([f"{config.adapter or config.model.name} on {len(tasks)} {split} tasks", *summary(rows)]))
+    scored = {"model": config.model.name, "adapter": config.adapter}
+    try:
+        path = _write_next(Path(config.out), "".join(json.dumps(scored | row) + "\n" for row in rows))
+    except OSError as error:
+        raise UserError(f"out: cannot write the replies in {config.out}: {error.strerror}") from error
     log.info("Replies are in %s", path)
     return accuracy(rows)
+
+
+def _write_next(out: Path, text: str) -> Path:
+    """To eval-N.jsonl, with an N above all that are there, even if another process is doing the same."""
+    out.mkdir(parents=True, exist_ok=True)
+    numbers = (file.stem.removeprefix("eval-") for file in out.glob("eval-*.jsonl"))
+    number = max((int(each) for each in numbers if each.isdecimal()), default=0)
+    while True:
+        number += 1
+        path = out / f"eval-{number}.jsonl"
+        with suppress(FileExistsError), path.open("x", encoding="utf-8") as file:
+            file.write(text)
+            return path

@@ -18,10 +18,12 @@ from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from harness.commands.overrides import for_hydra
 from harness.config import Config
 from harness.errors import RunsFailed, UserError
 from harness.serve.settings import ServeConfig
 from harness.setup import Setup, explain, settings_of
+from harness.user_calls import Exited, exit_as_error
 
 _SUBMITIT = {"_target_": "hydra_plugins.harness_pack.SubmititPackLauncher", "runs_per_pack": 8}
 _DISTRIBUTED_LAUNCHERS = {
@@ -56,7 +58,13 @@ class Command:
 
     def prepare(self, composed: DictConfig) -> Setup:
         sys.path += [path for path in self.import_paths if path not in sys.path]
-        return replace(Setup.of(self.adjust(settings_of(composed))), swept=self._swept())
+        with exit_as_error():
+            setup = Setup.of(self.adjust(settings_of(composed)))
+        return replace(setup, swept=self._swept(), import_paths=tuple(self.import_paths))
+
+    def run(self, setups: Sequence[Setup], *dispatch: Any) -> Sequence[Any]:
+        with exit_as_error():
+            return self.execute(setups, *dispatch)
 
     def _swept(self) -> tuple[str, ...] | None:
         hydra_config = HydraConfig.get()
@@ -73,7 +81,7 @@ class Command:
 
     def __call__(self, composed: DictConfig) -> Any:
         try:
-            return self.execute([self.prepare(composed)])[0]
+            return self.run([self.prepare(composed)])[0]
         except (UserError, OmegaConfBaseException) as error:
             raise _Mistake(UserError(explain(error))) from error
         except RunsFailed as error:
@@ -104,6 +112,7 @@ def register_configs() -> None:
 
 def run_command(name: str, command: Command, arguments: Sequence[str], config_name: str = "config") -> None:
     register_configs()
+    arguments = for_hydra(arguments)
     # A user's own classes may lie in the working folder, or beside their configs.
     folders = [".", *(after for before, after in pairwise(arguments) if before in ("--config-dir", "-cd"))]
     folders += [item.partition("=")[2] for item in arguments if item.startswith("--config-dir=")]
@@ -115,6 +124,8 @@ def run_command(name: str, command: Command, arguments: Sequence[str], config_na
         hydra.main(config_path="pkg://harness.conf", config_name=config_name, version_base="1.3")(command)()
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(explain(error)) from error
+    except Exited as error:
+        raise RunsFailed(f"your code ended the command: {error}") from error
     except _Mistake as mistake:
         raise mistake.args[0] from mistake.__cause__
     finally:

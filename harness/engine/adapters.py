@@ -14,7 +14,7 @@ from transformers.pytorch_utils import Conv1D
 
 from harness.cache import atomic_write
 from harness.config import LoraConfig
-from harness.errors import UserError
+from harness.errors import UserError, first_line
 
 WEIGHTS_FILE = "adapter_model.safetensors"
 
@@ -58,6 +58,20 @@ class AdapterShape:
         return dict(zip(self.projections, zip(parts[::2], parts[1::2], strict=True), strict=True))
 
 
+def weights_file(folder: Path) -> Path:
+    for name in (WEIGHTS_FILE, "adapter_model.bin"):
+        if (folder / name).is_file():
+            return folder / name
+    raise UserError(f"adapter: {folder} has no {WEIGHTS_FILE}")
+
+
+def _read_weights(file: Path) -> dict[str, Tensor]:
+    try:
+        return dict(torch.load(file, "cpu", weights_only=True) if file.suffix == ".bin" else load_file(file))
+    except Exception as error:  # unpickling a damaged file can raise anything
+        raise UserError(f"adapter: cannot read {file}: {first_line(error)}") from error
+
+
 class Adapter:
     def __init__(self, shape: AdapterShape, device: torch.device, seed: int) -> None:
         """Initialised as PEFT does it, on the CPU so that a seed means the same on every device."""
@@ -93,11 +107,18 @@ class Adapter:
         (folder / "adapter_config.json").write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 
     def load(self, folder: Path) -> None:
-        saved, views = load_file(folder / WEIGHTS_FILE), self._peft_views(self.values)
-        if {key: tensor.shape for key, tensor in saved.items()} != {key: view.shape for key, view in views.items()}:
+        """A PEFT adapter on some of the projections leaves the others as they start, with no effect."""
+        saved = _read_weights(weights_file(folder))
+        views = self._peft_views(self.values)
+        names = {key.removeprefix("base_model.model.") for key in saved.keys() - views.keys()}
+        if any(".lora_" not in name or "embed" in name or "lm_head" in name for name in names):
+            raise UserError(
+                f"adapter: {folder} also changes {min(names)}. Only LoRA within the model's blocks is loaded"
+            )
+        if names or not saved or any(tensor.shape != views[key].shape for key, tensor in saved.items()):
             raise UserError(f"adapter: {folder} was trained on a model of another shape than model.name")
-        for key, view in views.items():
-            view.copy_(saved[key])
+        for key, tensor in saved.items():
+            views[key].copy_(tensor)
 
     def _peft_views(self, values: Tensor) -> dict[str, Tensor]:
         views = {}

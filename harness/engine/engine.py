@@ -2,7 +2,8 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,15 +15,21 @@ from harness.engine.backbone import Backbone
 from harness.engine.footprint import Footprint
 from harness.engine.fused import FusedBackbone, why_not_fused
 from harness.engine.general import GeneralBackbone
-from harness.engine.gradients import Gradient, GradientPass, Job
+from harness.engine.gradients import Gradient, GradientPass, Job, span_logprobs
 from harness.engine.loading import load_model
+from harness.engine.memory import Backoff, BatchSizes
 from harness.engine.sampler import Generation, Request, generate
 from harness.engine.tokenizer import load_tokenizer
-from harness.records import Reply
+from harness.records import Reply, Span
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
-_SIZES = ("decode_rows", "cache_tokens", "batch_tokens", "logit_positions", "logit_rows")
+
+
+def _note(notes: list[str], note: str) -> None:
+    if note not in notes:
+        log.info(note)
+        notes.append(note)
 
 
 class Engine:
@@ -39,6 +46,7 @@ class Engine:
         self.context_tokens: int | None = getattr(text_config, "max_position_embeddings", None)
         self.notes: list[str] = []
         """Each fallback taken, for the run folders."""
+        self.note = partial(_note, self.notes)  # no method, since a cycle would keep the model alive
         if not self.tokenizer.has_template:
             self.note("the model has no chat template, so prompts are plain 'User: ... Assistant:' text")
         obstacle = why_not_fused(model.config) if config.engine.fused else "engine.fused is false"
@@ -55,25 +63,11 @@ class Engine:
         }
 
         footprint = Footprint.of(text_config.to_dict(), config.lora.rank, self.dtype.itemsize)
-        free, on_cpu = hardware.free_bytes(self.device), self.device.type == "cpu"
+        free = hardware.free_bytes(self.device)
         self.pack_size = config.engine.pack_size or max(1, int(0.3 * free / footprint.run_bytes))
-        # The caps are where larger batches stop being faster: a CPU wants its operands in cache.
-        self._decode_rows = config.engine.decode_rows or (256 if on_cpu else 2048)
-        self._cache_tokens = int(0.3 * free / footprint.cache_bytes_per_token)
-        fitting_tokens = max(1, int(0.25 * free / footprint.activation_bytes_per_token))
-        self._batch_tokens = config.engine.micro_batch_tokens or min(fitting_tokens, 2560 if on_cpu else 16384)
-        self._logit_positions = max(1, int(min(0.01 * free, 2**25 if on_cpu else 2**30) / (4 * footprint.vocabulary)))
-        self._logit_rows = max(1, int(0.01 * free / (4 * footprint.vocabulary)))
-
-    @property
-    def sizes(self) -> dict[str, int]:
-        """They follow the free memory, and change the rounding. So a checkpoint keeps them."""
-        return {name: getattr(self, f"_{name}") for name in _SIZES}
-
-    def take_sizes(self, sizes: Mapping[str, int]) -> None:
-        """Unless this machine has far less room than the one that saved them."""
-        if all(sizes[name] <= 2 * size for name, size in self.sizes.items()):
-            vars(self).update({f"_{name}": sizes[name] for name in _SIZES})
+        self.sizes = BatchSizes.that_fit(footprint, free, config.engine, on_cpu=self.device.type == "cpu")
+        self._sampling = Backoff("sampling", self.device, self.note)
+        self._training = Backoff("training", self.device, self.note)
 
     def new_adapter(self, seed: int) -> Adapter:
         return Adapter(self.shape, self.device, seed)
@@ -85,7 +79,7 @@ class Engine:
         replies: dict[Request, Reply] = {}
         for queue in waiting.values():
             while queue:
-                drawn = self._within_memory(self._sample_front, queue)
+                drawn = self._sample_front(queue)
                 replies.update(zip(queue, drawn, strict=False))
                 del queue[: len(drawn)]
                 if on_progress:
@@ -94,40 +88,31 @@ class Engine:
 
     def start(self, requests: Sequence[Request]) -> Generation:
         """One batch, for a caller that steps it."""
-        return Generation(self.backbone, requests, self.tokenizer.ends_turn, self._batch_tokens)
-
-    def rows_that_fit(self, longest: int) -> int:
-        return max(1, min(self._decode_rows, self._logit_rows, self._cache_tokens // longest))
+        return Generation(self.backbone, requests, self.tokenizer.ends_turn, self.sizes.batch_tokens)
 
     def gradients(self, jobs: Sequence[Job]) -> list[Gradient]:
         """One per job. No two jobs may share an adapter."""
-        return self._within_memory(self._gradients, jobs)
+        return self._train(lambda sizes: GradientPass(self.backbone, jobs, **sizes).run())
+
+    def logprobs(self, adapter: Adapter, spans: Sequence[Span]) -> dict[Span, list[float]]:
+        """Of each span's target, as training computes them, with no gradient."""
+        return self._train(lambda sizes: span_logprobs(self.backbone, adapter, spans, sizes["batch_tokens"]))
+
+    def _train(self, work: Callable[[dict[str, int]], Result]) -> Result:
+        sizes = {"batch_tokens": self.sizes.batch_tokens, "logit_positions": self.sizes.logit_positions}
+
+        def divided(divisor: int) -> Result:
+            return work({name: max(1, size // divisor) for name, size in sizes.items()})
+
+        return self._training.run(divided, largest=max(sizes.values()))
 
     def _sample_front(self, queue: Sequence[Request]) -> list[Reply]:
         """Replies to as many of the first requests as fit in one batch."""
-        longest = max(len(request.prompt) + request.max_new_tokens for request in queue[: self.rows_that_fit(1)])
-        front = queue[: self.rows_that_fit(longest)]
-        return generate(self.backbone, front, self.tokenizer.ends_turn, self._batch_tokens)
+        longest = max(len(each.prompt) + each.max_new_tokens for each in queue[: self.sizes.rows_that_fit(1)])
+        rows = min(len(queue), self.sizes.rows_that_fit(longest))
 
-    def _gradients(self, jobs: Sequence[Job]) -> list[Gradient]:
-        sizes = {"batch_tokens": self._batch_tokens, "logit_positions": self._logit_positions}
-        return GradientPass(self.backbone, jobs, **sizes).run()
+        def divided(divisor: int) -> list[Reply]:
+            prefill_tokens = max(1, self.sizes.batch_tokens // divisor)
+            return generate(self.backbone, queue[: max(1, rows // divisor)], self.tokenizer.ends_turn, prefill_tokens)
 
-    def _within_memory(self, work: Callable[[Any], Result], items: Sequence[Any]) -> Result:
-        """Halves the batches until `work` fits. It changes no weights and seeds itself, so a retry is safe."""
-        while True:
-            try:
-                with hardware.without_cudnn_attention():
-                    return work(items)
-            except RuntimeError as error:
-                smallest = max(self._decode_rows, self._batch_tokens, self._logit_positions) == 1
-                if smallest or not hardware.is_out_of_memory(error):
-                    raise
-            self._decode_rows, self._batch_tokens, self._logit_positions = (
-                max(1, size // 2) for size in (self._decode_rows, self._batch_tokens, self._logit_positions)
-            )
-            self.note(f"out of memory: now {self._decode_rows} rows per decode, {self._batch_tokens} tokens per batch")
-
-    def note(self, note: str) -> None:
-        log.info(note)
-        self.notes.append(note)
+        return self._sampling.run(divided, largest=rows)

@@ -90,7 +90,10 @@ class FusedDecoder:
             self._reshaped = False
         else:
             self._inputs_3N.copy_(torch.tensor(inputs), non_blocking=bool(self._backbone.graphs))
-        self.logits_NV = (self._replay or self._forward)()[: len(kept)]
+        if self._replay:  # another decoder's graph shares the pool, and may write over this one's output
+            self.logits_NV = self._replay()[: len(kept)].clone()
+        else:
+            self.logits_NV = self._forward()[: len(kept)]
 
     def absorb(self, other: object) -> bool:
         if not isinstance(other, FusedDecoder) or (self._lora is None) != (other._lora is None):

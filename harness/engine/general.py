@@ -19,6 +19,15 @@ from harness.engine.lora import LoraBatch
 from harness.errors import UserError
 
 
+class _Updates:
+    """What the model's hooks hold. The backbone itself would make a cycle, which keeps the model alive."""
+
+    lora: LoraBatch | None = None
+
+    def add(self, name: str, _module: nn.Module, inputs: tuple[Tensor, ...], outputs: Tensor) -> Tensor:
+        return outputs if self.lora is None else self.lora.add_update((name,), inputs[0], outputs)
+
+
 class GeneralBackbone:
     shares_prefixes = False
 
@@ -34,21 +43,18 @@ class GeneralBackbone:
             raise UserError(f"model.name: {type(model).__name__} takes no transformers cache, which sampling needs")
         self.cache_argument = names[0]
         self.has_attention = hasattr(model.config.get_text_config(), "num_attention_heads")
-        self._lora: LoraBatch | None = None
+        self._updates = _Updates()
         for name in shape.projections:
-            model.get_submodule(name).register_forward_hook(partial(self._add_update, name))
-
-    def _add_update(self, name: str, _module: nn.Module, inputs: tuple[Tensor, ...], outputs: Tensor) -> Tensor:
-        return outputs if self._lora is None else self._lora.add_update((name,), inputs[0], outputs)
+            model.get_submodule(name).register_forward_hook(partial(self._updates.add, name))
 
     def forward(self, rows: Sequence[Row], lora: LoraBatch | None, **inputs: Any) -> Any:
         if lora is not None:
             lora.assign([row.adapter for row in rows])
-        self._lora = lora
+        self._updates.lora = lora
         try:
             return self._model(**{key: value for key, value in inputs.items() if key not in self._unwanted})
         finally:
-            self._lora = None
+            self._updates.lora = None
 
     def pad(self, rows: Sequence[Row], side: str) -> tuple[Tensor, Tensor]:
         """Token ids and their mask. The mask comes from lengths, since the padding id may be a real token."""

@@ -70,6 +70,22 @@ def _chunks(spans: Sequence[Span], max_positions: int) -> Iterator[slice]:
         yield slice(start, len(spans))
 
 
+@torch.no_grad()
+def span_logprobs(
+    backbone: Backbone, adapter: Adapter, spans: Sequence[Span], batch_tokens: int
+) -> dict[Span, list[float]]:
+    hidden: dict[Row, Tensor] = {}
+    for batch in batches((_row(adapter, span) for span in spans), backbone, batch_tokens):
+        states_ND = backbone.hidden(batch, lora_of(batch, backbone.dtype))
+        hidden.update(zip(batch, states_ND.split([row.outputs for row in batch]), strict=True))
+    return {
+        span: target_logprobs(
+            backbone.logits(hidden[_row(adapter, span)]), targets_of([span], backbone.device)
+        ).tolist()
+        for span in spans
+    }
+
+
 class GradientPass:
     def __init__(self, backbone: Backbone, jobs: Sequence[Job], *, batch_tokens: int, logit_positions: int) -> None:
         self._backbone, self._jobs = backbone, jobs

@@ -1,7 +1,9 @@
 """Picks the device and the precision, and says how much memory is free."""
 
 import ctypes
+import gc
 import platform
+import re
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -13,6 +15,11 @@ from harness.config import ModelConfig
 from harness.errors import require
 
 _CGROUPS = Path("/sys/fs/cgroup")
+# Only PyTorch's CUDA allocator has an error class for it. CUDA itself, its libraries, MPS and the CPU have messages.
+_OUT_OF_MEMORY = re.compile(
+    r"out of memory|MemoryAllocation|_ALLOC_FAILED|ALLOCATION_FAILED|can't allocate memory|not enough memory|bad_alloc"
+    r"|Invalid buffer size"
+)
 
 
 def pick_device(config: ModelConfig) -> torch.device:
@@ -55,12 +62,18 @@ def _own_cgroups() -> list[Path]:
     return [_CGROUPS / group for path in own for group in (path, *path.parents)]
 
 
-def is_out_of_memory(error: RuntimeError) -> bool:
-    return (
-        isinstance(error, torch.OutOfMemoryError)
-        or "can't allocate memory" in str(error)
-        or "MPS backend out" in str(error)
-    )
+def is_out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, torch.OutOfMemoryError) or bool(_OUT_OF_MEMORY.search(str(error)))
+
+
+def free_cached_memory(device: torch.device) -> None:
+    gc.collect()
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+    elif device.type == "mps":
+        torch.mps.empty_cache()
+    else:
+        return_freed_memory()
 
 
 def peak_device_bytes(device: torch.device) -> int | None:

@@ -7,11 +7,27 @@ import transformers
 from transformers import AutoModelForCausalLM
 
 from harness.config import ModelConfig
-from harness.errors import loading_model
+from harness.engine.hardware import is_out_of_memory
+from harness.errors import UserError, loading_model
 
 
 def load_model(config: ModelConfig, device: torch.device, dtype: torch.dtype) -> Any:
     transformers.logging.disable_progress_bar()
     with loading_model(config.name):
-        model: Any = AutoModelForCausalLM.from_pretrained(config.name, revision=config.revision, dtype=dtype)
-    return model.to(device).eval().requires_grad_(False)
+        loaded: Any = AutoModelForCausalLM.from_pretrained(
+            config.name, revision=config.revision, dtype=dtype, output_loading_info=True
+        )
+    model, found = loaded
+    if getattr(model, "peft_config", None):
+        raise UserError(f"model.name: {config.name} is an adapter. Download it, and give its folder as adapter=")
+    if missing := sorted(found["missing_keys"]):  # transformers fills them at random
+        raise UserError(f"model.name: {config.name} lacks {len(missing)} of its weights, such as {missing[0]}")
+    try:
+        return model.to(device).eval().requires_grad_(False)
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
+        raise UserError(
+            f"model.name: its {model.get_memory_footprint() / 1e9:.1f} GB of weights do not fit in the free memory "
+            f"of the {device.type} device. A run uses one device: choose a smaller model, or model.dtype=bfloat16"
+        ) from error

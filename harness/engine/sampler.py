@@ -14,6 +14,10 @@ from harness.engine.batching import row_blocks
 from harness.engine.nucleus import sample_nucleus
 from harness.records import Reply, Tokens
 
+# Below these, sampling is greedy in all but name, and fp32 underflows.
+_COLDEST = 1e-4
+_NARROWEST = 1e-9
+
 EndsTurn = Callable[[Sequence[int]], bool]
 """Whether a reply ends with its newest token."""
 
@@ -80,7 +84,7 @@ class Generation:
 
     def _draw_block(self, logits_NV: Tensor, drafts: Sequence[Draft], temperature: float, top_p: float) -> None:
         logprobs_NV = logits_NV.log_softmax(1, dtype=torch.float32)
-        if temperature == 0:
+        if temperature < _COLDEST or top_p < _NARROWEST:
             chosen_N = logprobs_NV.max(1).indices
         else:
             generators = [draft.generator for draft in drafts]

@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
@@ -19,7 +20,7 @@ from omegaconf import MISSING
 from harness.cache import atomic_write, cache_folder
 from harness.errors import UserError, require
 from harness.judges import Judge, Verifier
-from harness.reasoning import answer_in
+from harness.reasoning import delimiter_ends
 from harness.records import Grade, Judgement, Rollout
 from harness.workers import background_threads
 
@@ -154,7 +155,7 @@ class Teacher(Judge):
 
 def _judgement(content: str, details: dict[str, Any]) -> Judgement:
     try:
-        fields = json.loads(_after_reasoning(content).strip().removeprefix("```json").strip("`"))
+        fields = _verdict_in(content)
         texts = {name: fields.get(name) for name in ("reason", *_SUPPLIED)}
         texts = {name: None if text is None else text.encode().decode() for name, text in texts.items()}
         reason = texts.pop("reason") or "no reason given"
@@ -163,9 +164,24 @@ def _judgement(content: str, details: dict[str, Any]) -> Judgement:
         return Judgement(grade=None, reason=f"teacher: malformed reply: {content[:200]!r}", details=details)
 
 
-def _after_reasoning(content: str) -> str:
-    """A verdict may quote a delimiter, so one that opens with its JSON is taken whole."""
-    return content if content.lstrip().startswith(("{", "```")) else answer_in(content)
+def _verdict_in(content: str) -> Any:
+    """The JSON after any reasoning. It may itself quote a delimiter, so the earliest text that parses counts."""
+    for start in (0, *delimiter_ends(content)):
+        with suppress(ValueError):
+            return json.loads(content[start:].strip().removeprefix("```json").strip("`"))
+    raise ValueError("no JSON")
+
+
+def _fail_if_it_holds_an_error(response: Any) -> None:
+    """Some gateways send an error with status 200. With its real status, the client retries and reports it."""
+    try:
+        body = json.loads(response.read())
+        error = body.get("error") or body["choices"][0].get("error")
+    except (AttributeError, LookupError, TypeError, ValueError):  # the caller reports a body that is no completion
+        return
+    if error and response.status_code == 200:
+        code = error.get("code") if isinstance(error, dict) else None
+        response.status_code = code if isinstance(code, int) and 400 <= code < 600 else 502
 
 
 def _without_cost(judgement: Judgement) -> Judgement:
@@ -183,4 +199,5 @@ def _threads(url: str, concurrency: int) -> ThreadPoolExecutor:
 def _client(url: str, key: str, retries: int, timeout: float) -> Any:
     import openai
 
-    return openai.OpenAI(base_url=url, api_key=key or "none", max_retries=retries, timeout=timeout)
+    http = openai.DefaultHttpxClient(event_hooks={"response": [_fail_if_it_holds_an_error]})
+    return openai.OpenAI(base_url=url, api_key=key or "none", max_retries=retries, timeout=timeout, http_client=http)

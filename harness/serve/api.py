@@ -3,6 +3,7 @@
 import asyncio
 import sqlite3
 from collections import Counter
+from collections.abc import Mapping
 from time import monotonic
 from typing import Annotated, Any
 
@@ -68,6 +69,10 @@ async def _fate(service: Service, commit: int, seconds: float) -> dict[str, Any]
     return {"commit": commit, "status": trainer.fate(commit)}
 
 
+def _is_unsupported(problem: Mapping[str, Any]) -> bool:
+    return bool(problem["type"] == "extra_forbidden" or problem.get("ctx", {}).get("max_length") == 0)
+
+
 def create_app(service: Service, key: str) -> Guard:
     app = FastAPI(docs_url=None, redoc_url=None, openapi_url=None)
 
@@ -79,7 +84,7 @@ def create_app(service: Service, key: str) -> Guard:
     async def explain_body(_: Request, error: RequestValidationError) -> Response:
         problems = [
             f"{'.'.join(map(str, each['loc'][1:])) or 'body'}: "
-            + ("this server does not support it" if each["type"] == "extra_forbidden" else each["msg"])
+            + ("this server does not support it" if _is_unsupported(each) else each["msg"])
             for each in error.errors()[:3]
         ]
         return refusal(400, "; ".join(problems)[:1000])

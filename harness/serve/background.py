@@ -20,7 +20,7 @@ def sample(engine: Engine, requests: Sequence[Request]) -> Work[list[Reply]]:
     """Yields after each decode step."""
     replies: list[Reply] = []
     longest = max(len(request.prompt) + request.max_new_tokens for request in requests)
-    rows = engine.rows_that_fit(longest)
+    rows = engine.sizes.rows_that_fit(longest)
     rows = min(rows, _ROWS_ON_A_CPU) if engine.device.type == "cpu" else rows
     for start in range(0, len(requests), rows):
         generation = engine.start(requests[start : start + rows])

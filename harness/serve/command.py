@@ -15,6 +15,7 @@ from harness.commands.evaluate import adapter_folder, with_adapter_settings
 from harness.errors import UserError
 from harness.identity import differences
 from harness.serve.guard import is_loopback
+from harness.serve.settings import GateConfig
 from harness.setup import Setup
 from harness.sweep.liveness import refuse_dead_arms
 from harness.sweep.placement import refuse_changes
@@ -70,14 +71,35 @@ def serving(setup: Setup) -> Iterator[tuple["Service", str]]:
         raise UserError(f"serve.port: cannot listen on {config.host}:{config.port}: {error.strerror}") from error
     host = f"[{config.host}]" if ":" in config.host else config.host
     address = f"http://{host}:{listener.getsockname()[1]}/v1"
-    with listener, _service(setup, path) as service, _http(service, key, listener):
+    with listener, _private(path), _service(setup, path) as service, _http(service, key, listener):
         log.info("Serving %s, with its run in %s", address, path)
         yield service, address
 
 
 @contextmanager
+def _private(path: Path) -> Iterator[None]:
+    """The folder holds what users wrote, so it is for its owner alone."""
+    umask = os.umask(0o077)
+    try:
+        for each in (path, *path.rglob("*")) if path.is_dir() else ():
+            each.chmod(each.stat().st_mode & 0o700)
+        yield
+    finally:
+        os.umask(umask)
+
+
+def _gate_owed(folder: RunFolder, last_commit: int, decided: int) -> dict[str, Any]:
+    """The gate's settings, and the last commit that was acknowledged under them, if that is still undecided."""
+    saved = folder.description.get("config", {}).get("serve")
+    owed = folder.description.get("gate_owed", {})
+    if saved and (saved["ttrl"]["enabled"] or saved["gate"]["always"]):
+        owed = {"through": last_commit, "gate": saved["gate"]}
+    return owed if owed and owed["through"] > decided else {}
+
+
+@contextmanager
 def _service(setup: Setup, path: Path) -> Iterator["Service"]:
-    from harness.engine.adapters import WEIGHTS_FILE
+    from harness.engine.adapters import weights_file
     from harness.engine.engine import Engine
     from harness.serve.gate import GateSet
     from harness.serve.service import Service
@@ -89,14 +111,14 @@ def _service(setup: Setup, path: Path) -> Iterator["Service"]:
 
     config, start, checksum = setup.config, None, hashlib.sha256()
     assert config.serve
-    gate = GateSet(config) if config.serve.gated else None
+    gate = GateSet(config, config.serve.gate) if config.serve.gated else None
     engine = Engine(config)
     if gate:
         check_fits(engine.tokenizer, engine.context_tokens, gate.tasks, gate.max_new_tokens)
     if config.adapter is not None:
         start = engine.new_adapter(seed=0)
         start.load(adapter_folder(config.adapter))
-        checksum.update((adapter_folder(config.adapter) / WEIGHTS_FILE).read_bytes())
+        checksum.update(weights_file(adapter_folder(config.adapter)).read_bytes())
     with ExitStack() as stack:
         stack.enter_context(locked(path))
         folder = RunFolder(path)
@@ -105,11 +127,17 @@ def _service(setup: Setup, path: Path) -> Iterator["Service"]:
             changes = differences(folder.description, wanted)
             refuse_changes(folder, changes | ({"data": "it started from another adapter"} if "data" in changes else {}))
         description = describe(folder, wanted, engine) | {"position": 0, "served": True}
-        opened, point = stack.enter_context(closing_folders(engine)), next(iter(checkpoints.usable(folder)), None)
-        begin(folder, description, point)
+        point = next(iter(checkpoints.usable(folder)), None)
+        path.mkdir(parents=True, exist_ok=True)
+        store = stack.enter_context(closing(Store(path / "queue.sqlite", config.serve.ttrl.max_uses)))
+        owed = _gate_owed(folder, store.last_commit, point.state["decided"] if point else 0)
+        if owed and not gate:
+            gate = GateSet(config, GateConfig(**owed["gate"]))
+            log.info("The gate checks the commits up to %d, which were waiting for it", owed["through"])
+        opened = stack.enter_context(closing_folders(engine))
+        begin(folder, description | {"gate_owed": owed}, point)
         opened[folder] = SweepMirror(path.parent).open(folder, config.wandb)
         run = ServedRun(setup.with_every_objective(), engine, folder, opened[folder], point)
-        store = stack.enter_context(closing(Store(path / "queue.sqlite", config.serve.ttrl.max_uses)))
         yield Service(engine, Trainer(engine, run, store, config.serve, gate, start), store, config.serve, gate)
         run.mirror.catch_up()
         folder.describe(status="finished", finished=now(), steps=run.step, halted=False)

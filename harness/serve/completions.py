@@ -20,8 +20,6 @@ from harness.serve.guard import error_body
 from harness.serve.schemas import ChatBody, turns
 from harness.serve.service import Service, ShuttingDown
 
-_COLDEST_SAMPLING = 1e-4
-
 
 def encode(service: Service, messages: Messages) -> Tokens:
     if messages[-1][0] != "user":
@@ -42,7 +40,7 @@ def _requests(service: Service, body: ChatBody) -> list[SamplingRequest]:
             400, f"The prompt's {len(prompt)} tokens and {asked or 1} for the reply pass the context of {context}."
         )
     new_tokens = asked or min(config.sampling.max_new_tokens, context - len(prompt))
-    if body.n > (most := min(service.config.max_batch, service.engine.rows_that_fit(len(prompt) + new_tokens))):
+    if body.n > (most := min(service.config.max_batch, service.engine.sizes.rows_that_fit(len(prompt) + new_tokens))):
         raise HTTPException(400, f"n: at most {most} replies of this length fit in a batch.")
     service.remember(messages, len(prompt))
     temperature = config.sampling.temperature if body.temperature is None else body.temperature
@@ -52,7 +50,7 @@ def _requests(service: Service, body: ChatBody) -> list[SamplingRequest]:
             adapter=None,
             prompt=prompt,
             max_new_tokens=new_tokens,
-            temperature=temperature * (temperature >= _COLDEST_SAMPLING),
+            temperature=temperature,
             top_p=body.top_p or config.sampling.top_p,
             seed=(choice, seed),
         )

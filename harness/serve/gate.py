@@ -9,10 +9,10 @@ from harness.config import Config
 from harness.engine.adapters import Adapter
 from harness.engine.engine import Engine
 from harness.engine.sampler import Request
-from harness.errors import UserError
+from harness.errors import RunsFailed, UserError
 from harness.identity import GRADER
 from harness.serve import background
-from harness.serve.settings import SMALLEST_GATE
+from harness.serve.settings import SMALLEST_GATE, GateConfig
 from harness.serve.store import prompt_key
 from harness.tasks import TaskSource
 from harness.tasks.logic import LogicTasks
@@ -20,14 +20,14 @@ from harness.tasks.splits import distinct
 from harness.tasks.user_file import FileTasks
 from harness.tracking.user_code import source_behind
 from harness.training.evaluation import eval_row, responses_to
+from harness.user_calls import announced_if_slow
 
 _LOGIC_TOKENS = 48
 
 
 class GateSet:
-    def __init__(self, config: Config) -> None:
-        assert config.serve
-        gate = config.serve.gate
+    def __init__(self, config: Config, gate: GateConfig) -> None:
+        self.max_drop = gate.max_drop
         self._source: TaskSource
         if gate.path is None:
             self._source = LogicTasks()
@@ -55,7 +55,10 @@ class GateSet:
         requests = [Request(adapter=adapter, prompt=each, max_new_tokens=self.max_new_tokens) for each in prompts]
         replies = yield from background.sample(engine, requests)
         responses = responses_to(self.tasks, replies, engine)
-        verdicts = yield from background.in_thread(partial(self._source.verify, responses))
+        with announced_if_slow("the gate's verifier"):
+            verdicts = yield from background.in_thread(partial(self._source.verify, responses))
+        if all(verdict.grade is None for verdict in verdicts):  # every adapter would pass
+            raise RunsFailed(f"no reply could be graded: {verdicts[0].reason}")
         return [eval_row("gate", *each) for each in zip(responses, replies, verdicts, strict=True)]
 
 

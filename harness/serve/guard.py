@@ -1,5 +1,6 @@
 """Turns requests away before anything reads them: a foreign web page's, those without the key, and excess."""
 
+import asyncio
 import hmac
 import ipaddress
 from urllib.parse import urlsplit
@@ -10,6 +11,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from harness.serve.settings import ServeConfig
 
+UPLOAD_SECONDS = 30.0
+_JSON = "application/json"
+
 
 def error_body(status: int, message: str) -> dict[str, object]:
     kind = "server_error" if status >= 500 else "invalid_request_error"
@@ -18,7 +22,8 @@ def error_body(status: int, message: str) -> dict[str, object]:
 
 def refusal(status: int, message: str) -> JSONResponse:
     text = message.encode(errors="replace").decode()
-    return JSONResponse(error_body(status, text), status, {"Retry-After": "1"} if status == 429 else None)
+    headers = {408: {"Connection": "close"}, 429: {"Retry-After": "1"}}
+    return JSONResponse(error_body(status, text), status, headers.get(status))
 
 
 def is_loopback(host: str) -> bool:
@@ -39,6 +44,7 @@ class Guard:
     def __init__(self, app: ASGIApp, config: ServeConfig, key: str) -> None:
         self._app, self._config, self._key = app, config, key
         self._open = 0
+        self._uploads: list[asyncio.Timeout] = []
 
     def _refuse(self, scope: Scope) -> JSONResponse | None:
         headers = Headers(scope=scope)
@@ -56,6 +62,9 @@ class Guard:
             return refusal(415, f"The body must be sent as {_JSON}.")
         if int(headers.get("content-length", 0)) > self._config.max_body_bytes:
             return self._too_large()
+        return self._too_busy(scope)
+
+    def _too_busy(self, scope: Scope) -> JSONResponse | None:
         if self._open >= self._config.max_requests and scope["path"] != "/v1/stats":
             return refusal(429, f"The server already has its limit of {self._config.max_requests} open requests.")
         return None
@@ -66,28 +75,44 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
             return
-        if refused := self._refuse(scope):
-            await refused(scope, receive, send)
+        body = self._refuse(scope) or await self._upload(receive)
+        if isinstance(body, bytes) and (busy := self._too_busy(scope)):
+            body = busy
+        if isinstance(body, JSONResponse):
+            await body(scope, receive, send)
             return
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def replay() -> Message:
+            return unread.pop() if unread else await receive()
+
         self._open += 1
         try:
-            body, more = bytearray(), True
-            while more:  # counted as it comes, since a chunked body states no length
-                message = await receive()
-                body += message.get("body", b"")
-                more = message.get("more_body", False)
-                if len(body) > self._config.max_body_bytes:
-                    await self._too_large()(scope, receive, send)
-                    return
-            unread: list[Message] = [{"type": "http.request", "body": bytes(body)}]
-
-            async def replay() -> Message:
-                return unread.pop() if unread else await receive()
-
-            if message["type"] == "http.request":
-                await self._app(scope, replay, send)
+            await self._app(scope, replay, send)
         finally:
             self._open -= 1
 
-
-_JSON = "application/json"
+    async def _upload(self, receive: Receive) -> bytes | JSONResponse:
+        """Uploads have places of their own, and the oldest makes way, so that stalled ones shut nobody out."""
+        if len(self._uploads) >= self._config.max_requests:
+            oldest = self._uploads.pop(0)
+            if not oldest.expired():
+                oldest.reschedule(0)
+        body = bytearray()
+        deadline = asyncio.timeout(UPLOAD_SECONDS)
+        try:
+            async with deadline:
+                self._uploads.append(deadline)
+                while len(body) <= self._config.max_body_bytes:  # a chunked body states no length
+                    message = await receive()
+                    if message["type"] != "http.request":
+                        return refusal(400, "The client hung up.")
+                    body += message.get("body", b"")
+                    if not message.get("more_body"):
+                        break
+        except TimeoutError:
+            return refusal(408, "The body took too long to arrive.")
+        finally:
+            if deadline in self._uploads:
+                self._uploads.remove(deadline)
+        return self._too_large() if len(body) > self._config.max_body_bytes else bytes(body)

@@ -67,7 +67,12 @@ class IdleScheduler:
     def _vote(self, key: str, messages: Messages) -> background.Work[None]:
         run = self._trainer.run
         tasks = [Task(id=key, prompt=messages[-1][1], messages=messages, answer="", solution="")]
-        rollouts = run.rollouts(tasks, (yield from background.sample(self._engine, run.requests(tasks))))
+        try:
+            rollouts = run.rollouts(tasks, (yield from background.sample(self._engine, run.requests(tasks))))
+        except Exception as error:
+            run.warn(f"a vote was lost, since its sampling failed: {error!r}")
+            self._store.spend(key)
+            return
         try:
             _, judgements = yield from background.in_thread(partial(judge, run, rollouts))
         except Exception as error:

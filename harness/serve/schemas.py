@@ -10,6 +10,7 @@ MOST_CHOICES, MOST_ENTRIES, LONGEST_WAIT_SECONDS = 32, 64, 3600
 Text = Annotated[str, Field(max_length=2**24)]
 """Having a limit makes pydantic refuse half of a surrogate pair too."""
 Stop = Annotated[str, Field(min_length=1, max_length=256)]
+Nothing = Annotated[list[Any], Field(max_length=0)]
 
 
 class Body(BaseModel):
@@ -32,8 +33,8 @@ class Message(Body):
     role: Literal["system", "developer", "user", "assistant"]
     content: Text | list[TextPart]
     name: str | None = None
-    annotations: Annotated[list[Any], Field(max_length=0)] = []
-    tool_calls: Annotated[list[Any], Field(max_length=0)] = []
+    annotations: Nothing = []
+    tool_calls: Nothing = []
 
 
 Conversation = Annotated[list[Message], Field(min_length=1)]
@@ -53,6 +54,7 @@ def turns(conversation: str | list[Message]) -> Messages:
 
 class StreamOptions(Body):
     include_usage: bool = False
+    include_obfuscation: Literal[False] = False
 
 
 class TextFormat(Body):
@@ -79,6 +81,19 @@ class ChatBody(Body):
     logprobs: Literal[False] = False
     store: Literal[False] = False
     response_format: TextFormat | None = None
+    tools: Nothing = []
+    functions: Nothing = []
+    tool_choice: Literal["none", "auto"] = "none"
+    function_call: Literal["none", "auto"] = "none"
+    logit_bias: Annotated[dict[str, Any], Field(max_length=0)] = {}
+    top_logprobs: Literal[0] = 0
+    modalities: list[Literal["text"]] = []
+    # These change no reply.
+    parallel_tool_calls: bool = False
+    metadata: dict[str, Any] = {}
+    service_tier: str | None = None
+    prompt_cache_key: str | None = None
+    safety_identifier: str | None = None
     user: str | None = None
 
 

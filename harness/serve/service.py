@@ -107,10 +107,11 @@ class Service:
             "chat": dict(self._chats.counts),
             "ttrl": {"on": self._idle.why_off is None, "why_off": self._idle.why_off, **self._idle.counts},
             "gate": {
-                "on": self._gate is not None,
+                "on": self.trainer.gate is not None,
                 "checks": decisions.checks,
                 "rollbacks_in_a_row": decisions.rollbacks_in_a_row,
                 "accuracy": accuracy(decisions.accepted),
+                "best_accuracy": accuracy(decisions.best),
                 "starting_accuracy": accuracy(decisions.starting),
             },
         }

@@ -20,6 +20,7 @@ CREATE TABLE IF NOT EXISTS prompts (
 );
 CREATE INDEX IF NOT EXISTS newest ON prompts (spent, seen);
 """
+_SPEND = "UPDATE prompts SET uses = uses + 1, spent = uses + 1 >= ? WHERE key = ?"
 
 
 class QueueFull(Exception):
@@ -64,8 +65,7 @@ class Store:
                     if earlier != text:
                         raise NameTaken
                     return int(token)
-                spend = "UPDATE prompts SET uses = uses + 1, spent = uses + 1 >= ? WHERE key = ?"
-                database.execute(spend, [self._max_uses, uses])
+                database.execute(_SPEND, [self._max_uses, uses])
                 commit = self.last_commit + 1 if trains else None
                 if fits := self.last_step < up_to_step:
                     database.execute("INSERT INTO queue VALUES (?, ?, ?, ?)", [self.last_step + 1, commit, name, text])
@@ -73,6 +73,10 @@ class Store:
                 raise QueueFull
             self.last_step, self.last_commit = self.last_step + 1, commit or self.last_commit
         return commit
+
+    def spend(self, key: str) -> None:
+        with self._transaction() as database:
+            database.execute(_SPEND, [self._max_uses, key])
 
     def item(self, step: int) -> tuple[int | None, dict[str, Any]]:
         with self._transaction() as database:

@@ -14,10 +14,9 @@ from typing import Any, Literal, NamedTuple
 
 from harness.engine.adapters import Adapter
 from harness.engine.engine import Engine
-from harness.engine.gradients import Job
 from harness.loop import learn
-from harness.objectives import Sft
-from harness.records import Entry, Grade, Span, Spec
+from harness.records import Grade, Judgement, Span, Spec
+from harness.routing import Routed
 from harness.serve.background import Work
 from harness.serve.gate import GateSet, compare
 from harness.serve.items import Item
@@ -27,6 +26,7 @@ from harness.tracking.rows import StepRecord
 from harness.training import checkpoints
 from harness.training.judging import truth_of
 from harness.training.run import Run
+from harness.user_calls import exit_as_error
 
 log = logging.getLogger(__name__)
 
@@ -39,9 +39,15 @@ class ServedRun(Run):
     def failing_alone(self) -> Iterator[None]:
         """One bad spec must not end the server, and then again at each restart."""
         try:
-            yield
+            with exit_as_error():
+                yield
         except Exception as error:
             self.warn(f"step {self.step + 1} was not trained: {type(error).__name__}: {error}")
+
+    @property
+    def sampler_check_due(self) -> bool:
+        """A queued reply was sampled with other weights, or written by a user."""
+        return False
 
 
 class Served(NamedTuple):
@@ -64,13 +70,19 @@ class Decisions:
     gate_checksum: str = ""
     starting: list[bool] = field(default_factory=list)
     accepted: list[bool] = field(default_factory=list)
+    best: list[bool] = field(default_factory=list)
+    """The gate's verdicts on the best adapter that it has accepted."""
 
 
 class Trainer:
     def __init__(
         self, engine: Engine, run: Run, store: Store, config: ServeConfig, gate: GateSet | None, start: Adapter | None
     ) -> None:
-        self._engine, self.run, self._store, self._config, self._gate = engine, run, store, config, gate
+        self._engine = engine
+        self.run = run
+        self._store = store
+        self._config = config
+        self._gate = gate
         self._start = start
         if start is not None and run.resumed_from is None:
             run.adapter.values.copy_(start.values)
@@ -80,6 +92,7 @@ class Trainer:
         self._applied = self.decisions.decided
         self._pending: list[int] = []
         self._untrained: list[int] = []
+        self._pending_source = ""
         self._decided_at = monotonic()
         self.wanted = 0
         """The highest commit that someone is waiting for."""
@@ -87,6 +100,12 @@ class Trainer:
     @property
     def queued(self) -> int:
         return self._store.last_step - self.run.step
+
+    @property
+    def gate(self) -> GateSet | None:
+        """A server that runs without one still checks the commits that an earlier start left waiting for it."""
+        is_owed = self.decisions.decided < self.run.folder.description["gate_owed"].get("through", 0)
+        return self._gate if self._config.gated or is_owed else None
 
     def submit(self, item: Item, *, name: str | None = None, uses: str | None = None) -> int | None:
         trains, limit = bool(item.routed(self.run.router).spec.entries), self.run.step + self._config.max_queue
@@ -100,34 +119,48 @@ class Trainer:
 
     def next_work(self, *, more_may_come: bool) -> Work[None] | None:
         undecided = self._applied > self.decisions.decided
-        if self._gate is None:
+        if self.gate is None:
             due = not self.queued or monotonic() - self._decided_at > _LONGEST_UNGATED_WAIT_SECONDS
         else:
             awaited = self.wanted > self.decisions.decided
             due = len(self._pending) >= self._config.gate.every or (not self.queued and (awaited or not more_may_come))
+            # TTRL's updates are held to a stricter rule than users', so a check covers one kind.
+            due = due or bool(self._pending and self.queued and self._next_item()[1].source != self._pending_source)
+            due = due or (
+                not self._config.gated and self._applied >= self.run.folder.description["gate_owed"]["through"]
+            )
         if undecided and due:
             return self._decide()
         return self._apply() if self.queued else None
 
+    def _next_item(self) -> tuple[int | None, Item]:
+        commit, saved = self._store.item(self.run.step + 1)
+        return commit, Item.from_json(saved)
+
     def _apply(self) -> Work[None]:
         run = self.run
-        commit, saved = self._store.item(run.step + 1)
-        item = Item.from_json(saved)
-        if item.routes is not None and item.routed(run.router).spec.baseline:
-            item = self._with_policy_logprobs(item)
+        commit, item = self._next_item()
         record = StepRecord(
             step=run.step + 1,
             rollouts=item.rollouts,
-            truth=truth_of(run.setup, [rollout.response for rollout in item.rollouts]),
+            truth=[Judgement(grade=None, reason="not graded")] * len(item.rollouts),
             judgements=item.judgements,
-            routed=item.routed(run.router),
+            routed=Routed(Spec(entries=()), ()),
             origin={"source": item.source},
         )
+        with run.failing_alone():
+            routed = item.routed(run.router)
+            record.routed = routed.all_dropped("trainer_error")
+            record.truth = truth_of(run.setup, [rollout.response for rollout in item.rollouts])
+            if item.routes is not None and routed.spec.baseline:
+                routed = self._with_policy_logprobs(item).routed(run.router)
+            record.routed = routed
         if commit is not None:
             run.optimizer.commit = commit - 1  # tokens go on rising after a rollback
         learn(self._engine, {run: record}, {})
         if commit is not None:
             self._applied = commit
+            self._pending_source = self._pending_source if record.commit is None else item.source
             (self._untrained if record.commit is None else self._pending).append(commit)
         run.mirror.catch_up()
         yield
@@ -135,13 +168,12 @@ class Trainer:
     def _with_policy_logprobs(self, item: Item) -> Item:
         """KTO's baseline reads them, and a reply that a user wrote has none from the sampler."""
         spans = [Span(rollout.reply.prompt, rollout.reply.tokens) for rollout in item.rollouts]
-        entries = (Entry(task_id="", sample=0, objective="", weight=0, divisor=1, span=s, advantage=0) for s in spans)
-        [scored] = self._engine.gradients([Job(self.run.adapter, Spec(entries=tuple(entries)), {"": Sft()})])
-        return item.with_logprobs([scored.logprobs[span] for span in spans])
+        logprobs = self._engine.logprobs(self.run.adapter, spans)
+        return item.with_logprobs([logprobs[span] for span in spans])
 
     def _decide(self) -> Work[None]:
         run, after = self.run, Decisions(**asdict(self.decisions))
-        accept = bool(self._pending) and (self._gate is None or (yield from self._passes(self._gate, after)))
+        accept = bool(self._pending) and (self.gate is None or (yield from self._checked(self.gate, after)))
         if accept:
             after.served, self._accepted_state = self._pending[-1], self._copy_state()
             after.rolled_back += [[commit, commit] for commit in self._untrained]
@@ -157,17 +189,28 @@ class Trainer:
         run.save_adapter()
         run.mirror.catch_up()
 
+    def _checked(self, gate: GateSet, after: Decisions) -> Work[bool]:
+        try:
+            return (yield from self._passes(gate, after))
+        except Exception as error:
+            first, last = self._pending[0], self._pending[-1]
+            self.run.warn(f"commits {first} to {last} were rolled back, since the gate failed: {error!r}")
+            after.rollbacks_in_a_row += 1
+            return False
+
     def _passes(self, gate: GateSet, after: Decisions) -> Work[bool]:
         if after.gate_checksum != gate.checksum:
             after.starting = after.accepted = yield from self._score(gate, self._start, step=0)
             if after.served:
                 after.accepted = yield from self._score(gate, self.served.adapter, step=None)
+            after.best = max(after.starting, after.accepted, key=sum)
             after.gate_checksum = gate.checksum
         candidate = yield from self._score(gate, self.run.adapter, step=self.run.step)
-        # Against the start too, or a series of small losses would each pass.
-        against = {"accepted": compare(candidate, after.accepted), "starting": compare(candidate, after.starting)}
-        worst = max(each["lost"] - each["gained"] for each in against.values())
-        passed = worst <= self._config.gate.max_drop * len(candidate) + 1e-9
+        against = {name: compare(candidate, getattr(after, name)) for name in ("accepted", "starting", "best")}
+        # Against the best, or a series of small losses would each pass.
+        passed = sum(after.best) - sum(candidate) <= gate.max_drop * len(candidate) + 1e-9
+        if self._pending_source == "ttrl":  # nobody asked for these updates, so they may cost nothing
+            passed = passed and sum(candidate) >= sum(after.accepted)
         row: dict[str, Any] = {
             "step": self.run.step,
             "first_commit": self._pending[0],
@@ -177,13 +220,17 @@ class Trainer:
             "accuracy": fmean(candidate),
             "accepted_accuracy": fmean(after.accepted),
             "starting_accuracy": fmean(after.starting),
+            "best_accuracy": fmean(after.best),
+            "source": self._pending_source,
             "against": against,
         }
         self.run.folder.append("gate", [row])
         log.info("Gate: commits %(first_commit)d to %(last_commit)d %(fate)s, at %(accuracy).3f", row)
         after.checks += 1
         after.rollbacks_in_a_row = 0 if passed else after.rollbacks_in_a_row + 1
-        after.accepted = candidate if passed else after.accepted
+        if passed:
+            after.accepted = candidate
+            after.best = max(after.best, candidate, key=sum)
         return passed
 
     def _score(self, gate: GateSet, adapter: Adapter | None, step: int | None) -> Work[list[bool]]:

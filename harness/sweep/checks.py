@@ -14,8 +14,8 @@ from harness.tracking.folder import check_writable
 from harness.training.judging import check_ready
 
 
-def checked_runs(setups: Sequence[Setup]) -> tuple[list[Placed], list[Placed]]:
-    """Each setup's run, and the distinct runs that have work left."""
+def checked_runs(setups: Sequence[Setup], *, runs_here: bool = True) -> tuple[list[Placed], list[Placed]]:
+    """Each setup's run, and the distinct runs that have work left. A pack that is sent elsewhere checks its machine."""
     for setup in setups:
         config = setup.config
         require(
@@ -29,7 +29,7 @@ def checked_runs(setups: Sequence[Setup]) -> tuple[list[Placed], list[Placed]]:
     placed = place(setups)
     unfinished = [run for run in {run.path: run for run in placed}.values() if has_work(run)]
     for run in unfinished:
-        check_ready(run.setup)
+        check_ready(run.setup, on_this_machine=runs_here)
         check_writable(run.path)
     return placed, unfinished
 

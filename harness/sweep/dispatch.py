@@ -6,11 +6,13 @@ Every machine must see `out`, the data and the working folder at the same paths.
 import dataclasses
 import logging
 import os
+import platform
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from importlib import import_module
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -21,8 +23,16 @@ from harness.sweep.placement import Placed, has_work
 from harness.sweep.runner import train_here
 from harness.tracking.contents import describe_runs
 from harness.tracking.folder import RunFolder
+from harness.training.judging import check_ready
 
 log = logging.getLogger(__name__)
+
+_SETTINGS_IN_THE_ENVIRONMENT = (
+    *("OPENAI_BASE_URL", "HF_ENDPOINT", "HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"),
+    *("WANDB_MODE", "WANDB_BASE_URL", "WANDB_PROJECT", "WANDB_ENTITY", "WANDB_RUN_GROUP", "WANDB_TAGS"),
+)
+"""They say where data may go, and the workers of an existing Ray cluster do not inherit them."""
+_SLURM_MEMORY_GB = 64
 
 
 @dataclass(frozen=True)
@@ -32,14 +42,31 @@ class PackJob:
     runs: Sequence[tuple[Path, dict[str, Any], int, Sequence[str]]]
     folder: Path
     import_paths: Sequence[str]
+    own_paths: tuple[str, ...]
+    """Those of the user's own code."""
+    environment: Mapping[str, str] = field(default_factory=dict)
+    """Never a secret, since submitit writes the job to a file."""
+    needs_gpu: bool = False
 
     def __call__(self) -> None:
+        os.environ.update(self.environment)
         os.chdir(self.folder)
         sys.path += [path for path in self.import_paths if path not in sys.path]
         logging.basicConfig(format="%(message)s")
         logging.getLogger("harness").setLevel(logging.INFO)
         # Described anew, since a job may wait in a queue while its files change.
-        setups = [Setup.of(settings) for _, settings, *_ in self.runs]
+        setups = [replace(Setup.of(settings), import_paths=self.own_paths) for _, settings, *_ in self.runs]
+        for setup in setups:
+            check_ready(setup)
+        if (
+            self.needs_gpu
+            and setups[0].config.model.device == "auto"
+            and not import_module("torch").cuda.is_available()
+        ):
+            raise UserError(
+                f"hydra/launcher: the pack asked for a GPU, and PyTorch finds none on {platform.node()}. "
+                "To train on the CPU, set model.device=cpu"
+            )
         runs = zip(self.runs, setups, describe_runs(setups), strict=True)
         train_here(
             [[Placed(path, setup, about, position, siblings) for (path, _, position, siblings), setup, about in runs]]
@@ -59,6 +86,7 @@ def _jobs(groups: Sequence[Sequence[Placed]], runs_per_pack: int) -> list[PackJo
             [(run.path, dataclasses.asdict(run.setup.config), run.position, run.siblings) for run in pack],
             Path.cwd(),
             sys.path,
+            pack[0].setup.import_paths,
         )
         for pack in packs
         if any(map(has_work, pack))
@@ -126,6 +154,8 @@ def on_ray(
         shares = [node["CPU"] / max(1, node.get("GPU", 0) / gpus if gpus else len(jobs) / len(nodes)) for node in nodes]
         cpus = cpus_per_pack or max(1, int(min(shares, default=1)))
         # A process per pack, so that its model's memory is returned.
+        environment = {name: os.environ[name] for name in _SETTINGS_IN_THE_ENVIRONMENT if name in os.environ}
+        jobs = [replace(job, environment=environment, needs_gpu=gpus > 0) for job in jobs]
         train = ray.remote(num_gpus=gpus, num_cpus=cpus, max_retries=retries, max_calls=1)(_call)
         _collect(jobs, [lambda pending=pending: ray.get(pending) for pending in map(train.remote, jobs)])
     finally:
@@ -135,6 +165,17 @@ def on_ray(
 
 def _call(job: PackJob) -> None:
     job()
+
+
+def _on_local_gpus(jobs: Sequence[PackJob], chosen: Sequence[int] | None) -> list[PackJob]:
+    """One GPU each, in turn. submitit's local executor would hide them all, or give every job the first."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    gpus = list(map(str, chosen or ())) or (visible.split(",") if visible is not None else _all_gpus())
+    return [replace(job, environment={"CUDA_VISIBLE_DEVICES": gpu}) for job, gpu in zip(jobs, cycle(gpus or [""]))]
+
+
+def _all_gpus() -> list[str]:
+    return [str(number) for number in range(import_module("torch").cuda.device_count())]
 
 
 def on_submitit(
@@ -148,12 +189,17 @@ def on_submitit(
     if not (jobs := _jobs(groups, runs_per_pack)):
         return
     submitit, logs = _optional("submitit", "slurm"), groups[0][0].path.parent / ".submitit"
+    parameters = {key: value for key, value in parameters.items() if value is not None}
+    if cluster == "local":
+        jobs = _on_local_gpus(jobs, parameters.get("visible_gpus"))
+    else:
+        jobs = [replace(job, needs_gpu=bool(parameters.get("gpus_per_node"))) for job in jobs]
+        if not any("mem" in key for key in parameters):  # a cluster's default may be less than PyTorch takes to load
+            parameters["mem_gb"] = _SLURM_MEMORY_GB
     try:
         limits = {f"{cluster}_max_num_timeout": max_requeues}
         executor = submitit.AutoExecutor(folder=logs, cluster=cluster, **limits)
-        executor.update_parameters(
-            name="harness", **{key: item for key, item in parameters.items() if item is not None}
-        )
+        executor.update_parameters(name="harness", **parameters)
         with executor.batch():
             submitted = [executor.submit(job) for job in jobs]
     except (NameError, RuntimeError) as error:

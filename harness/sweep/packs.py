@@ -1,6 +1,9 @@
 """Trains runs that share a base model, as many at a time as fit, and closes their folders whatever happens."""
 
+import json
 import logging
+import resource
+import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -23,6 +26,10 @@ from harness.training.run import Run
 
 log = logging.getLogger(__name__)
 
+_SPARE_FILES = 96
+_FILES_PER_RUN = 4
+"""Its lock, and what W&B holds open."""
+
 
 def train_on_one_model(group: Sequence[Placed]) -> None:
     """Does whatever is left of these runs, so it can be called again after any interruption."""
@@ -32,30 +39,47 @@ def train_on_one_model(group: Sequence[Placed]) -> None:
         check_fits(
             engine.tokenizer, engine.context_tokens, setup.source.all_tasks(), setup.config.sampling.max_new_tokens
         )
-    with ExitStack() as locks:
-        todo = {}
-        descriptions = {}
-        for placed in group:
-            locks.enter_context(locked(placed.path))
+    todo = {}
+    descriptions = {}
+    for placed in group:
+        with locked(placed.path):
             folder = RunFolder(placed.path)
             if has_work(placed):
                 todo[folder] = placed
                 place = {"position": placed.position, "siblings": placed.siblings}
                 descriptions[folder] = describe(folder, placed.description, engine) | place
             _bring_to_one_grader(folder, placed, engine, goes_on=folder in todo)
-        points, evaluator = resume_points(list(todo)), Evaluator(engine)
-        mirrors = {out: SweepMirror(out) for out in {folder.path.parent for folder in todo}}
-        for pack in _packs(points, engine.pack_size):
-            if point := points[pack[0]]:
-                log.info("Going on from step %d", point.step)
-            with closing_folders(engine) as opened:
-                runs = []
-                for folder in pack:
-                    setup, opened[folder] = todo[folder].setup, RunMirror(folder)
-                    begin(folder, descriptions[folder], points[folder])
-                    opened[folder] = mirrors[folder.path.parent].open(folder, setup.config.wandb)
-                    runs.append(Run(setup, engine, folder, opened[folder], points[folder]))
-                train_pack(engine, evaluator, runs)
+    points = resume_points({folder: placed.setup.config.train.steps for folder, placed in todo.items()})
+    evaluator = Evaluator(engine)
+    mirrors = {out: SweepMirror(out) for out in {folder.path.parent for folder in todo}}
+    for pack in _packs(points, min(engine.pack_size, _runs_that_can_be_open())):
+        if point := points[pack[0]]:
+            log.info("Going on from step %d", point.step)
+        with _locking(pack), closing_folders(engine) as opened:
+            runs = []
+            for folder in pack:
+                setup = todo[folder].setup
+                opened[folder] = RunMirror(folder)
+                begin(folder, descriptions[folder], points[folder])
+                opened[folder] = mirrors[folder.path.parent].open(folder, setup.config.wandb)
+                runs.append(Run(setup, engine, folder, opened[folder], points[folder]))
+            train_pack(engine, evaluator, runs)
+
+
+def _runs_that_can_be_open() -> int:
+    limit = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+    return sys.maxsize if limit == resource.RLIM_INFINITY else max(1, (limit - _SPARE_FILES) // _FILES_PER_RUN)
+
+
+@contextmanager
+def _locking(pack: Sequence[RunFolder]) -> Iterator[None]:
+    """One pack at a time, since each lock is an open file."""
+    with ExitStack() as locks:
+        for folder in pack:
+            locks.enter_context(locked(folder.path))
+            if json.dumps(RunFolder(folder.path).description) != json.dumps(folder.description):
+                raise UserError(f"out: another process has written {folder.path} meanwhile. Run the command again")
+        yield
 
 
 def _packs(points: Mapping[RunFolder, Checkpoint | None], size: int) -> Iterator[list[RunFolder]]:

@@ -69,7 +69,7 @@ def place(setups: Sequence[Setup]) -> list[Placed]:
             if setup.swept is not None:
                 label = " ".join([config.arm.name, *setup.swept])
             saved = earlier[out, config.arm.name, config.seed]
-            own = (folder.path for folder in saved if not differences(folder.description, description))
+            own = (each.path for each in saved if not differences(each.description, description))
             path = next(own, out / _folder_name(label, config.seed))
             if path.name in siblings[out]:
                 raise UserError(f"out: two runs of the sweep would share {path}. Give them different arm names")
@@ -89,20 +89,22 @@ def _refuse_repeat(first: Placed, repeat: Setup) -> None:
 
 
 def has_work(run: Placed) -> bool:
-    """False for a finished run. Refuses a folder that holds anything but this run, or a shorter form of it."""
+    """False for a finished run. Refuses a folder that holds anything but this run, at some number of steps."""
     folder = RunFolder(run.path)
     if not folder.description:
         if folder.path.exists() and (folder.path.is_file() or any(folder.path.glob("[!.]*"))):
             raise UserError(f"out: {folder.path} exists and is no run folder. Choose another out")
         return True
     changes = differences(folder.description, run.description)
-    is_longer = run.setup.config.train.steps > folder.description["config"]["train"]["steps"]
-    if is_longer:
-        del changes["train.steps"]
+    steps = run.setup.config.train.steps
+    finish = folder.last_finish
+    saved = [checkpoint.step for checkpoint in checkpoints.usable(folder)] if "train.steps" in changes else []
+    if steps >= (finish["asked"] if finish else min(saved, default=0)):
+        changes.pop("train.steps", None)
     refuse_changes(folder, changes)
-    if is_longer and folder.status == "finished" and not checkpoints.usable(folder):
+    if finish and steps > finish["asked"] and folder.status == "finished" and not saved:
         raise UserError(f"train.steps: {folder.path} has no checkpoint to go on from. Choose another out")
-    return is_longer or folder.status != "finished"
+    return not finish or steps > finish["asked"]
 
 
 def refuse_changes(folder: RunFolder, changes: Mapping[str, str]) -> None:

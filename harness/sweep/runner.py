@@ -31,7 +31,7 @@ def train_here(groups: Sequence[Sequence[Placed]]) -> None:
 def run_sweep(setups: Sequence[Setup], dispatch: Dispatch = train_here) -> list[float | None]:
     """Each run's final validation accuracy."""
     refuse_dead_arms(setups)
-    placed, unfinished = checked_runs(setups)
+    placed, unfinished = checked_runs(setups, runs_here=dispatch is train_here)
     runs = {run.path: run for run in placed}
     groups: dict[str, list[Placed]] = defaultdict(list)
     for run in runs.values():
@@ -43,7 +43,8 @@ def run_sweep(setups: Sequence[Setup], dispatch: Dispatch = train_here) -> list[
 
     _report({path: run.setup for path, run in runs.items()}, [RunFolder(run.path) for run in unfinished])
     folders = [RunFolder(path) for path in runs]
-    if failed := [folder for folder in folders if folder.status != "finished"]:
+    busy_paths = {run.path for run in unfinished}
+    if failed := [folder for folder in folders if folder.path in busy_paths and folder.status != "finished"]:
         causes = "; ".join(f"{each.path.name}: {each.description.get('error', 'it did not finish')}" for each in failed)
         raise RunsFailed(f"{len(failed)} of {len(folders)} runs failed. The same command tries them again. {causes}")
     return [_validation_accuracy(RunFolder(run.path)) for run in placed]
@@ -69,6 +70,7 @@ def _report(placed: Mapping[Path, Setup], trained: Sequence[RunFolder]) -> None:
 
 
 def _validation_accuracy(folder: RunFolder) -> float | None:
-    last = ("validation", folder.description["steps"])
+    assert folder.last_finish
+    last = ("validation", folder.last_finish["steps"])
     rows = [row for row in folder.rows("evals") if (row["split"], row["step"]) == last]
     return accuracy(rows) if rows else None

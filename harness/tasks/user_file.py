@@ -11,7 +11,7 @@ from types import ModuleType
 from omegaconf import MISSING
 
 from harness.cache import file_version
-from harness.errors import require
+from harness.errors import positive, require
 from harness.records import Ballot, Judgement, Messages, Response, Split, Task
 from harness.tasks import RunsCode
 from harness.tasks.datafile import Row, as_text, column_key, read_rows
@@ -42,6 +42,8 @@ class FileTasks(RunsCode):
     path: str = MISSING
     columns: Columns = field(default_factory=Columns)
     verifier: str = "auto"
+    timeout_seconds: float = 60.0
+    """For each call of the user's own verifier."""
     encoding: str | None = None
     """null reads UTF-8, UTF-16 and UTF-32."""
     seed: int = 0
@@ -51,6 +53,7 @@ class FileTasks(RunsCode):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_fractions(self.heldout_fraction, self.validation_fraction)
+        positive(self, "task", "timeout_seconds")
         if self.verifier not in _BUILT_IN:
             rule = f"one of {', '.join(_BUILT_IN)}, or a function such as file.py:check"
             require(bool(re.search(r"[.:]", self.verifier)), "task.verifier", rule, self.verifier)
@@ -91,7 +94,7 @@ class FileTasks(RunsCode):
             return list(map(grade_exactly, responses))
         if self.verifier in _BUILT_IN:
             return grade_answers(responses, self.verifier)
-        return [verify_with(self._function, self.verifier, response) for response in responses]
+        return verify_with(self._function, self.verifier, responses, self.timeout_seconds)
 
     def ballots(self, responses: Sequence[Response]) -> list[Ballot]:
         return ballots_by(self.verifier if self.verifier in _BUILT_IN else "text", self, responses)

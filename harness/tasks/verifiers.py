@@ -1,5 +1,6 @@
 """The verifiers of `task=file` that run code: a program's output, and the user's own function."""
 
+import logging
 import sys
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -10,12 +11,17 @@ from types import ModuleType
 from typing import Any
 
 from harness.cache import file_version
-from harness.errors import UserError
+from harness.errors import RunsFailed, UserError
 from harness.records import Ballot, Grade, Judgement, Response, short_key
 from harness.sandbox.program import Failed, printed_by
 from harness.tasks import RunsCode
 from harness.tasks.code.extraction import extract_script
 from harness.tasks.reading import unreadable
+from harness.user_calls import TimedOut, exit_as_error, time_limit
+
+log = logging.getLogger(__name__)
+
+_MOST_TIMEOUTS_IN_A_ROW = 3
 
 
 def output_ballot(printed: str | Failed | None) -> Ballot:
@@ -67,18 +73,40 @@ def _module_in(file: Path, version: object) -> ModuleType:
 
 def load_function(name: str) -> Callable[[str, str], Any]:
     try:
-        module, attribute = find_function(name)
+        with exit_as_error():
+            module, attribute = find_function(name)
         function = attrgetter(attribute)(module)
-    except (AttributeError, ImportError, OSError, SyntaxError, ValueError) as error:
+    except Exception as error:
         raise UserError(f"task.verifier: cannot load {name}: {error}. A file is named as file.py:function") from error
     if not callable(function):
         raise UserError(f"task.verifier: {name} is not a function")
     return function  # type: ignore[no-any-return]
 
 
-def verify_with(function: Callable[[str, str], Any], name: str, response: Response) -> Judgement:
+def verify_with(
+    function: Callable[[str, str], Any], name: str, responses: Sequence[Response], seconds: float
+) -> list[Judgement]:
+    judgements = []
+    timeouts_in_a_row = 0
+    for response in responses:
+        try:
+            with time_limit(seconds):
+                judgements.append(_verdict(function, name, response))
+            timeouts_in_a_row = 0
+        except TimedOut:
+            reason = f"{name} took more than task.timeout_seconds, {seconds:g}, on {response.task.id}"
+            log.warning(reason)
+            judgements.append(Judgement(grade=None, reason=reason))
+            timeouts_in_a_row += 1
+            if timeouts_in_a_row == _MOST_TIMEOUTS_IN_A_ROW:
+                raise RunsFailed(f"{reason}, as on the replies before it") from None
+    return judgements
+
+
+def _verdict(function: Callable[[str, str], Any], name: str, response: Response) -> Judgement:
     try:
-        verdict = function(response.answer_text, response.task.answer)
+        with exit_as_error():
+            verdict = function(response.answer_text, response.task.answer)
     except Exception as error:
         return Judgement(grade=None, reason=f"{name} raised {type(error).__name__}: {error}")
     if isinstance(verdict, Judgement):

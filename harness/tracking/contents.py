@@ -36,6 +36,7 @@ def describe_runs(setups: Sequence[Setup]) -> list[dict[str, Any]]:
             "contents": checksums[repr(setup.config.task)][1] | _model(setup.config.model) | dict(_own_code(setup)),
             "model": {"revision": hub_revision(setup.config.model.name, setup.config.model.revision)},
             "grader": GRADER,
+            "import_paths": setup.import_paths,
         }
         for setup in setups
     ]

@@ -74,12 +74,20 @@ class RunFolder:
     def status(self) -> str | None:
         return self.description.get("status")
 
+    @property
+    def last_finish(self) -> dict[str, Any] | None:
+        """Its `steps` when it last finished, and those `asked` for. That result stands while it is being extended."""
+        if self.status != "finished":
+            return self.description.get("last_finish")
+        return {"steps": self.description["steps"], "asked": self.description["config"]["train"]["steps"]}
+
     def begin(self, description: Mapping[str, Any], step: int, sizes: Mapping[str, int]) -> None:
         """Marks the run as running, with each table cut back to its size at the point that it goes on from."""
         self.path.mkdir(parents=True, exist_ok=True)
         kept: dict[str, Any] = {
             key: self.description[key] for key in ("started", "position", "notes") if key in self.description
         }
+        kept["last_finish"] = None if "served" in description else self.last_finish
         earlier = {key: value for key, value in self.description.items() if key not in _OUTCOME}
         self.description = {"format": FORMAT, "notes": [], **earlier, **description, **kept}
         self.describe(status="running")

@@ -30,10 +30,21 @@ _ENTRY_COLUMNS = ("task_id", "sample", "objective", "weight", "divisor", "advant
 _DROP_COLUMNS = ("step", "task_id", "sample", "objective", "reason", "weight")
 _VOTE_COLUMNS = ("step", "task_id", "sizes", "kind", "label", "reason", "label_correct")
 _SERVER_TIMEOUT_SECONDS = 60
+_LONGEST_NAME = 128
+_LONGEST_JOB_TYPE = 64
+_MOST_DELETIONS = 10
 
 
 def _digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:12]
+
+
+def _shortened(name: str, limit: int) -> str:
+    """Within one of W&B's limits, and still distinct."""
+    if len(name.encode()) <= limit:
+        return name
+    suffix = f"~{_digest(name)[:8]}"
+    return name.encode()[: limit - len(suffix)].decode(errors="ignore") + suffix
 
 
 def run_id(folder: RunFolder) -> str:
@@ -43,7 +54,7 @@ def run_id(folder: RunFolder) -> str:
 
 
 def group_of(out: Path) -> str:
-    return str(wandb.setup().settings.run_group or out.resolve().name)
+    return _shortened(wandb.setup().settings.run_group or out.resolve().name, _LONGEST_NAME)
 
 
 def may_send_text(folder: RunFolder) -> bool:
@@ -72,6 +83,7 @@ class SweepMirror:
 
     def __init__(self, out: Path, *, offline: bool = False, may_go_offline: bool = True) -> None:
         self._may_go_offline = may_go_offline
+        self._announced = False
         self._shown, self._out = out, out.resolve()
         self.why_offline: str | None = "its runs are" if offline else None
 
@@ -81,12 +93,9 @@ class SweepMirror:
             about = folder.description
             # The method's label is not known yet in a live run, so seeds are grouped by their folders' names.
             settings = about["config"] | {"variant": folder.path.name.rpartition("-seed")[0] or about["arm"]}
-            run = mirror.run = self._start(
-                config, folder.note, run_id(folder), folder.path.name, about["arm"], settings
-            )
+            run = self._start(config, folder.note, run_id(folder), folder.path.name, about["arm"], settings)
             if run is not None:
-                mirror.first_new_step, url = run.step, None if run.offline else run.url
-                folder.describe(wandb={"id": run.id, "mode": "offline" if run.offline else "online", "url": url})
+                mirror.attach(run)
         return mirror
 
     def log_results(self, config: WandbConfig) -> bool:
@@ -118,16 +127,35 @@ class SweepMirror:
             if self.why_offline is None:
                 try:
                     if wandb.login(prompt=False, verify=False):
-                        return self._init(config, mode, *about)
+                        return self._init_online(config, mode, note, *about)
                     self.why_offline = "not logged in"
                 except wandb.Error as error:
                     if not self._may_go_offline:
                         raise
                     self.why_offline = str(error)
                     log.warning("W&B goes offline: %s", error)
-                    wandb.setup().ensure_service().inform_finish(run_id=about[0])  # or the id stays in use
             note(f"W&B is offline: {self.why_offline}")
         return self._init(config, "offline", *about)
+
+    def _init_online(
+        self, config: WandbConfig, mode: Any, note: Callable[[str], None], id: str, *about: Any
+    ) -> wandb.Run:
+        """W&B never frees the id of a deleted run, so that run's successor gets an id derived from it."""
+        for _ in range(_MOST_DELETIONS):
+            try:
+                run = self._init(config, mode, id, *about)
+            except wandb.Error as error:
+                wandb.setup().ensure_service().inform_finish(run_id=id)  # or the id stays in use
+                if "deleted" not in str(error):
+                    raise
+                note(f"W&B's run {id} was deleted there, and is uploaded anew")
+                id = _digest(id, "after deletion")
+            else:
+                if not self._announced:
+                    log.info("W&B gets the config, curves and token ids of what is trained on, in %s", run.project)
+                self._announced = True
+                return run
+        raise wandb.Error(f"the run was deleted {_MOST_DELETIONS} times")
 
     def _init(self, config: WandbConfig, mode: Any, id: str, name: str, kind: str, settings: Any) -> wandb.Run:
         environment = wandb.setup().settings
@@ -137,11 +165,11 @@ class SweepMirror:
         run = wandb.init(
             id=id,
             resume=None if mode == "offline" else "allow",
-            name=name,
+            name=_shortened(name, _LONGEST_NAME),
             project=config.project or environment.project or DEFAULT_PROJECT,
             entity=config.entity,
             group=group_of(self._out),
-            job_type=kind,
+            job_type=_shortened(kind, _LONGEST_JOB_TYPE),
             config=settings,
             allow_val_change=True,  # train.steps may have been raised
             dir=self._out,
@@ -176,10 +204,29 @@ class RunMirror:
     def __init__(self, folder: RunFolder) -> None:
         self._folder = folder
         self.run: wandb.Run | None = None
-        self.first_new_step = 0
+        self._first_new_step = 0
+        self._first_free_step = 0
+        """Of W&B's own. It drops a row at a step that it has passed, so a row sent again shifts the later ones."""
         self.failure: str | None = None
         self._read: Mapping[str, int] = {}
         self._last_step = 0
+        self._last_row: dict[str, Any] = {}
+
+    def attach(self, run: wandb.Run) -> None:
+        self.run = run
+        if run.resumed:  # `run.step` is 0 until something is logged, so the summary has to tell
+            summary = dict(run.summary)
+            self._first_new_step = summary.get("step", -1) + 1
+            self._first_free_step = max(summary.get("_step", -1) + 1, self._first_new_step)
+        url = None if run.offline else run.url
+        earlier = self._folder.description.get("wandb", {})
+        has_tables = earlier.get("tables") if run.resumed and earlier.get("url") == url else None
+        mode = "offline" if run.offline else "online"
+        self._folder.describe(wandb={"id": run.id, "mode": mode, "url": url, "tables": has_tables})
+
+    @property
+    def _wandb_step(self) -> int:
+        return self._first_free_step + max(0, self._last_step - self._first_new_step)
 
     @contextmanager
     def guard(self) -> Iterator[None]:
@@ -198,25 +245,27 @@ class RunMirror:
             return
         with self.guard():
             rows, self._read = history(self._folder, self._read), self._folder.sizes()
-            for step in sorted(rows):
-                self._log(step, rows[step])
-
-    def _log(self, step: int, row: dict[str, Any]) -> None:
-        assert self.run is not None
-        self._last_step = max(self._last_step, step)
-        if step >= self.first_new_step:
-            self.run.log(row, step=self._last_step)
+            for step, row in sorted(rows.items()):
+                self._last_row = self._last_row | row if step == self._last_row.get("step") else row
+                self._last_step = max(self._last_step, step)
+                if step >= self._first_new_step:
+                    self.run.log(row, step=self._wandb_step)
 
     def finish(self) -> None:
         if self.run is None:
             return
-        with self.guard():
-            if may_send_text(self._folder):
-                _stage_in(self._folder.path.resolve().parent)
-                self._log(self._last_step, self._tables())
         run, self.run = self.run, None
+        about = self._folder.description.get("wandb", {})
+        contents = _digest(self._read)
+        with self.guard():
+            if self._last_row and may_send_text(self._folder) and about.get("tables") != contents:
+                _stage_in(self._folder.path.resolve().parent)
+                # With the last step's scores, which may have come after the server had that step.
+                run.log(self._last_row | self._tables(), step=self._wandb_step)
         with self.guard():
             run.finish(exit_code=int(self._folder.status != "finished"))
+            if not self.failure:  # only now are the tables known to have arrived
+                self._folder.describe(wandb=about | {"tables": contents})
 
     def _tables(self) -> dict[str, wandb.Table]:
         specs = [

@@ -147,7 +147,7 @@ class StepRecord:
             "loss": sum(self.losses.values()) if self.losses else None,
             "losses": dict(self.losses),
             "grad_norm": self.grad_norm,
-            "logprob_gap": self._logprob_gap(),
+            "logprob_gap": self.logprob_gap,
             "submitted": Counter(entry.objective for entry in self.routed.spec.entries),
             "dropped": Counter(f"{drop.objective}/{drop.reason}" for drop in self.routed.drops),
             "judge": self._judge_counts(),
@@ -156,7 +156,8 @@ class StepRecord:
             **self.origin,
         }
 
-    def _logprob_gap(self) -> float | None:
+    @property
+    def logprob_gap(self) -> float | None:
         """The mean distance per token between the sampler and the trainer, over replies that both scored."""
         gaps = [
             abs(sampled - trained)

@@ -45,9 +45,15 @@ def write(folder: RunFolder, tensors: Mapping[str, Any], *, step: int, commit: i
         os.fsync(file.fileno())
 
 
+def _finished_at(folder: RunFolder) -> int | None:
+    return folder.last_finish["steps"] if folder.last_finish else None
+
+
 def keep_only(folder: RunFolder, step: int) -> None:
+    """And the one at which the run last finished, from which a shorter extension can start."""
+    kept = {f"checkpoint-{each}.safetensors" for each in (step, _finished_at(folder))}
     for file in _files(folder):
-        if file.name != f"checkpoint-{step}.safetensors":
+        if file.name not in kept:
             file.unlink()
 
 
@@ -65,13 +71,13 @@ def usable(folder: RunFolder) -> list[Checkpoint]:
     return sorted(found, key=lambda checkpoint: -checkpoint.step)
 
 
-def resume_points(folders: Sequence[RunFolder]) -> dict[RunFolder, Checkpoint | None]:
-    """Where each run goes on from. None is its start."""
-    own = {folder: usable(folder) for folder in folders}
+def resume_points(folders: Mapping[RunFolder, int]) -> dict[RunFolder, Checkpoint | None]:
+    """Where each run goes on from, given the steps that it is to reach. None is its start."""
+    own = {folder: [each for each in usable(folder) if each.step <= steps] for folder, steps in folders.items()}
     newest = {folder.path: found[0].step if found else 0 for folder, found in own.items()}
 
     def pack_has(folder: RunFolder, checkpoint: Checkpoint) -> bool:
         reached = (newest.get(folder.path.with_name(mate), checkpoint.step) for mate in checkpoint.mates)
-        return folder.status == "finished" or min(reached) >= checkpoint.step
+        return checkpoint.step == _finished_at(folder) or min(reached) >= checkpoint.step
 
     return {folder: next((each for each in own[folder] if pack_has(folder, each)), None) for folder in folders}

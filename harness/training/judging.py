@@ -1,13 +1,16 @@
 """Gets the truth's and the judge's verdicts, for many runs at once where those wait on other processes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
+from contextlib import contextmanager, nullcontext
 from random import Random
 from typing import TypeVar
 
 from harness.errors import UserError
 from harness.records import Judgement, Reply, Response, Rollout
 from harness.setup import Setup
+from harness.tasks import Grader
+from harness.user_calls import announced_if_slow, exit_as_error
 from harness.workers import background_threads
 
 Result = TypeVar("Result")
@@ -16,19 +19,36 @@ _NO_TRUTH = Judgement(grade=None, reason="the task has no reference answer")
 _THREADS = background_threads(64)
 
 
-def check_ready(setup: Setup) -> None:
+def check_ready(setup: Setup, *, on_this_machine: bool = True) -> None:
     """Refuses, before any model loads, a task and a judge that cannot work together or on this machine."""
     if setup.judge.needs_truth and not setup.source.has_truth:
         raise UserError(
             "judge: the task has no answers to grade by. Name their column with task.columns.answer, "
             "or do without them: arm=ttrl, or judge=teacher"
         )
-    setup.source.check_ready()
-    setup.judge.check_ready()
+    if on_this_machine:
+        setup.source.check_ready()
+        setup.judge.check_ready()
 
 
 def truth_of(setup: Setup, responses: Sequence[Response]) -> Sequence[Judgement]:
-    return setup.source.verify(responses) if setup.source.has_truth else [_NO_TRUTH] * len(responses)
+    if not setup.source.has_truth:
+        return [_NO_TRUTH] * len(responses)
+    with _watched(setup.source, "task"):
+        return setup.source.verify(responses)
+
+
+def judgements_of(
+    setup: Setup, rollouts: Sequence[Rollout], truth: Sequence[Judgement], rng: Random
+) -> Sequence[Judgement]:
+    with _watched(setup.judge, "judge"):
+        return setup.judge.judge(rollouts, truth, rng)
+
+
+@contextmanager
+def _watched(grader: Grader, section: str) -> Iterator[None]:
+    with exit_as_error(), announced_if_slow(f"your {section}'s own code") if grader.runs_user_code else nullcontext():
+        yield
 
 
 def judge_responses(setup: Setup, responses: Sequence[Response], truth: Sequence[Judgement]) -> Sequence[Judgement]:
@@ -43,7 +63,7 @@ def judge_responses(setup: Setup, responses: Sequence[Response], truth: Sequence
         )
         for index, response in enumerate(responses)
     ]
-    return setup.judge.judge(rollouts, truth, Random(f"judge/{setup.config.seed}"))
+    return judgements_of(setup, rollouts, truth, Random(f"judge/{setup.config.seed}"))
 
 
 def start(setup: Setup, work: Callable[[], Result]) -> Future[Result]:

@@ -8,6 +8,7 @@ from harness.records import Response
 from harness.setup import Setup
 from harness.tracking.folder import RunFolder, now
 from harness.tracking.scoring import verdict_columns
+from harness.training.judging import truth_of
 
 
 def is_graded_differently(folder: RunFolder) -> bool:
@@ -21,7 +22,7 @@ def regrade(folder: RunFolder, setup: Setup, answer_mark: str) -> None:
     tasks = {task.id: task for task in setup.source.all_tasks()}
     rows = list(folder.rows("evals"))
     responses = [Response(tasks[row["task_id"]], row["text"], row["truncated"], answer_mark) for row in rows]
-    verdicts = setup.source.verify(responses) if rows else []
+    verdicts = truth_of(setup, responses) if rows else []
     regraded = [_regraded(row, verdict_columns(verdict)) for row, verdict in zip(rows, verdicts, strict=True)]
     if changed := sum(new is not old for new, old in zip(regraded, rows, strict=True)):
         folder.rewrite_evals(regraded)

@@ -25,8 +25,13 @@ from harness.training import checkpoints
 from harness.training.checkpoints import Checkpoint
 from harness.training.evaluation import Exam
 from harness.training.history import IDLE_STEPS_TO_WARN, History
+from harness.user_calls import exit_as_error
 
 log = logging.getLogger(__name__)
+
+_STEPS_PER_SAMPLER_CHECK = 50
+_LARGEST_GAP = {"float32": 0.05, "bfloat16": 0.5}
+"""In nats per token: many times what rounding gives."""
 
 
 class Run:
@@ -76,6 +81,11 @@ class Run:
         """A step with nothing to train on passes its turn on. The first is early, to leave steps for that."""
         every, last = self.config.train.gradient_shares_every, self.history.last_measured
         return bool(every) and self.step + 1 >= (last + every if last else every - every // 6)
+
+    @property
+    def sampler_check_due(self) -> bool:
+        """From the second step, at which the adapter has an effect."""
+        return self.step % _STEPS_PER_SAMPLER_CHECK == 1
 
     def next_tasks(self) -> Sequence[Task]:
         """Decided by the seed alone. An epoch is whole steps, so that no step holds a task twice."""
@@ -129,6 +139,9 @@ class Run:
             due["validation"] = self._scored_tasks("validation", limits.validation_limit)
         if at_an_end:
             due["heldout"] = self._scored_tasks("heldout", limits.heldout_limit)
+        if self.resumed_from and self.resumed_from.step == self.step:
+            scored = {row["split"] for row in self.folder.rows("evals") if row["step"] == self.step}
+            due = {split: tasks for split, tasks in due.items() if split not in scored}
         adapter = self.adapter if self.optimizer.commit else None
         return [Exam(self.setup, adapter, split, tasks) for split, tasks in due.items() if tasks]
 
@@ -161,6 +174,12 @@ class Run:
         sampled = sum(sum(rollout.reply.logprobs) for rollout in record.rollouts)
         if not math.isfinite(sampled) or any(drop.reason == "non_finite" for drop in record.routed.drops):
             raise RunsFailed(f"a loss, gradient or probability was not finite at step {self.step}")
+        precision = self.folder.description["model"]["dtype"]
+        if (gap := record.logprob_gap) is not None and not gap <= _LARGEST_GAP[precision]:
+            raise RunsFailed(
+                f"logprob_gap is {gap:.3g} at step {self.step}, above {_LARGEST_GAP[precision]}: the sampler and the "
+                "trainer disagree on this device, so the updates would be wrong. Try engine.fused=false"
+            )
         lasting = self.history.failed_steps >= self.config.train.judge_patience
         if judge_errors and (lasting or (self.done and not self.history.ever_graded)):
             raise RunsFailed(f"the judge gave only errors for {self.history.failed_steps} steps: {judge_errors[0]}")
@@ -174,7 +193,8 @@ class Run:
     def failing_alone(self) -> Iterator[None]:
         """An exception ends this run, and its pack goes on."""
         try:
-            yield
+            with exit_as_error():
+                yield
         except Exception as error:
             if self.active:
                 expected = isinstance(error, RunsFailed | UserError)
@@ -196,4 +216,6 @@ class Run:
         self.save_adapter()
         self.mirror.catch_up()
         halted = self.step < self.config.train.steps
-        self.folder.describe(status="finished", finished=now(), steps=self.step, halted=halted)
+        self.folder.describe(status="finished", finished=now(), steps=self.step, halted=halted, last_finish=None)
+        if self.resumed_from:
+            checkpoints.keep_only(self.folder, self.step)

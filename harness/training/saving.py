@@ -1,6 +1,7 @@
 """When a pack is checkpointed, and the order in which a run is closed so that a crash at any point loses nothing."""
 
 from collections.abc import Sequence
+from dataclasses import asdict
 from time import perf_counter
 
 from harness.engine.engine import Engine
@@ -15,14 +16,14 @@ class PackSaver:
     def __init__(self, engine: Engine, runs: Sequence[Run]) -> None:
         self._engine = engine
         if point := runs[0].resumed_from:
-            engine.take_sizes(point.state["batch_sizes"])
+            engine.sizes = engine.sizes.resumed(point.state["batch_sizes"], runs[0].config.engine)
         self._saved_at = perf_counter()
         self._cost_seconds = len(runs) * 12 * engine.shape.parameters / _GUESSED_BYTES_PER_SECOND
 
     def after_step(self, runs: Sequence[Run]) -> None:
         if any(run.done or self._due(run) for run in runs):
             began = perf_counter()
-            mates, state = [run.folder.path.name for run in runs], {"batch_sizes": self._engine.sizes}
+            mates, state = [run.folder.path.name for run in runs], {"batch_sizes": asdict(self._engine.sizes)}
             for run in runs:
                 tensors, commit = run.optimizer.state(), run.optimizer.commit
                 checkpoints.write(run.folder, tensors, step=run.step, commit=commit, mates=mates, state=state)

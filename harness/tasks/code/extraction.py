@@ -16,7 +16,7 @@ from harness.python_source import DEFINITIONS, IMPORTS, binds, needed_for, reads
 
 _FENCE = re.compile(r"(?:```+|~~~+)(?:[ \t]*([\w+#.-]+)[^\s`]*[ \t]*(?=\n|\Z)|(?i:python3?|py)[ \t]+)?")
 _QUOTED_FENCE = re.compile(r"""["'][^"'\n]*(?:```|~~~)[^"'\n]*["'](?!\w)""")
-_TAGGED = re.compile(r"<(\w{1,20})>(?=\s*(?:def|class|import|from) )")
+_TAGGED = re.compile(r"(<(\w{1,20})(?: [^<>\n]{1,80})?>)(?=\s*(?:def|class|import|from) )")
 _OTHER_LANGUAGES = {"bash", "sh", "shell", "console", "json", "output", "javascript", "js", "java", "c", "cpp", "c++"}
 _STATEMENT_START = re.compile(r"^(?=[^\s#)\]}])(?!(?:else|elif|except|finally)\b)", re.M)
 _OPENS_CODE = re.compile(r"(?:async def|def|class) \w|@\w|[\w, \[\]]+ ?=")
@@ -168,8 +168,8 @@ def extract(reply: str, entry_point: str, preamble: str = "", *, cut_off: bool =
 
 
 def _extract(text: str, entry_point: str, preamble: str, cut_off: bool) -> Extracted:
-    for tag in set(_TAGGED.findall(text)[:5]):
-        text = text.replace(f"<{tag}>", "\n").replace(f"</{tag}>", "\n")
+    for opener, name in _TAGGED.findall(text)[:5]:
+        text = text.replace(opener, "\n").replace(f"</{name}>", "\n")
     defines = re.compile(rf"^[ \t]*(?:async )?def {re.escape(entry_point)}\b", re.M)
     blocks = _blocks(text)
     if not blocks or (defines.search(text) and not any(map(defines.search, blocks))):

@@ -59,10 +59,12 @@ def claim_of(passage: Passage, statement: Statement, kind: AnswerType[Any], *, m
     if marked or not kind.is_calculated:
         together += best
         together += [each for each in mentions if each.is_explicit or text[chosen.end : each.start] == " to "]
+        together += [each for each in mentions if cues.ALTERNATIVE.search(text, chosen.end, each.start)]
     if kind.is_list and len(first_of_each(together)) == 1 and "," not in chosen.shown:
         together += [mention for mention in mentions if mention.is_result]
-    if _OR.search(passage.shape, mentions[0].end, mentions[-1].start):
-        together = mentions
+    offered = [mention for mention in mentions if not (chosen.is_result and _is_given(mention, kind))]
+    if offered and _OR.search(passage.shape, offered[0].end, offered[-1].start):
+        together = offered
 
     said = passage.shape[statement.start : statement.end]
     refers_back = re.search(r"\b(?:it|which|that)\b", said)
@@ -95,7 +97,8 @@ def _counts(
     if chosen.is_guess and not (marked or is_insisted_on) and claim.overlap < (ON_THE_QUESTION if is_placed else 1):
         return False
     rest_of_clause = re.split(r",|\b(?:and|but)\b", text[chosen.end : statement.end])[0]
-    if re.search(cues.NEGATION, rest_of_clause) and not claim.is_linked:
+    is_negative = re.search(cues.NEGATION, rest_of_clause) and not re.search(cues.NEGATION, kind.question.asking)
+    if is_negative and not claim.is_linked:
         return False
     if marked or is_placed or claim.is_conclusion or len(claim.mentions) > 1:
         return True
@@ -160,7 +163,8 @@ def _is_bare(text: str, statement: Statement, mention: Mention[Any], kind: Answe
     is_fragment = WORD.search(text, statement.sentence_start, statement.start) and not _is_linked(text, mention)
     if mention.is_guess and is_fragment:
         return False
-    opens_a_sentence = mention.is_explicit and text[mention.end : mention.end + 1] == ","
+    is_option = mention.is_explicit or not (mention.is_guess or kind.is_calculated)
+    opens_a_sentence = is_option and re.match(r", (?!being|however)", text[mention.end : mention.end + 9]) is not None
     after = WORD.findall(cues.SMALL_TALK.sub("", re.sub(r" \(\w+\)", "", text[mention.end : statement.end])))
     return opens_a_sentence or len(after) <= (2 if kind.is_calculated else 0)
 
@@ -192,4 +196,6 @@ def _is_one_of_several(text: str, statement: Statement, mention: Mention[Any], k
     words = WORD.findall(said)
     others = len(words) - len(WORD.findall(text, mention.start, mention.end))
     is_ungrammatical = others > 2 and all(word.isascii() and word.lower() not in FUNCTION_WORDS for word in words)
-    return is_ungrammatical and sum(word not in kind.question.words for word in content(said)) >= others
+    return (
+        is_ungrammatical and not set(content(said.replace(text[mention.start : mention.end], ""))) & kind.question.words
+    )

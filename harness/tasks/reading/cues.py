@@ -32,7 +32,7 @@ _YIELDS = _any_word(
     "out to, go with, choose, pick, select"
 )
 _LINKED = re.compile(rf"(?:{LINK}|->|≈|{_YIELDS}){_THEN_THE_VALUE}", re.I)
-_NEGATED = re.compile(NEGATION + _THEN_THE_VALUE, re.I)
+_NEGATED = re.compile(rf"{NEGATION}(?: \w+ (?:by|as|at|on|from|to be))?{_THEN_THE_VALUE}", re.I)
 _COMPARES = _any_word(
     r"than, instead of, neither, nor, except, any\w+ but, unlike, at least, at most, (?:than|not) \w+ (?:and|or)"
 )
@@ -43,7 +43,7 @@ _REJECTED = re.compile(rf"{CLOSING}(?:{_IS_WRONG}|factorial)", re.I)
 _IS_THE = re.compile(rf"{CLOSING}(?:is|was|are)(?: (?:the|right|correct)\b|\W*$)")
 
 DISBELIEF = re.compile(
-    r"\b(?:false|untrue|wrong|incorrect|mistake|error) (?:that|to)\b"
+    r"\b(?:false|untrue|wrong|incorrect|mistake|error) (?:is |would be )?(?:that|to)\b"
     r"|\b(?:(?<!no )doubt|unlikely|no way|nothing|disagree|deny|impossible|tempting)\b"
     rf"|(?:{NEGATION}|\bno\b)(?: [\w']+){{0,4}} (?:that|if|whether)\b"
     rf"|{NEGATION} (?:think|believe|say|true that|(?:be )?the case)"

@@ -104,7 +104,7 @@ def _with_afterthoughts(passage: Passage, finding: Finding, last: Claim, kind: A
         listed = [each for each in kind.mentions(passage.whole, start, end) if not each.is_guess]
         if listed and listed[0].key not in last.keys and not re.search("[<$\\\\]", next_line[0]):
             return Finding([*finding.answer, *listed])
-    if not (cues.CORRECTION.search(rest) or cues.ALTERNATIVE.search(rest) or "**" in rest[8:]):
+    if not WORD.search(rest):
         return finding
     statements = passage.statements(last.end, last.end + _LAST_CHARACTERS)
     claims = [claim for statement in statements if (claim := claim_of(passage, statement, kind))]
@@ -112,7 +112,8 @@ def _with_afterthoughts(passage: Passage, finding: Finding, last: Claim, kind: A
         later = _stated_answer(passage, corrected, kind)
         return later if isinstance(later, str) else Finding(later.answer, [*later.doubts, *finding.answer])
     offered = [mention for claim in claims if claim.is_tentative for mention in claim.mentions]
-    doubts = [*finding.doubts, *_distinct([claim for claim in claims if claim.is_stressed])]
+    prominent = [claim for claim in claims if claim.is_stressed or (claim is claims[-1] and claim.is_linked)]
+    doubts = [*finding.doubts, *_distinct(prominent)]
     known = {mention.key for mention in finding.answer}
     return Finding([*finding.answer, *(mention for mention in offered if mention.key not in known)], doubts)
 
@@ -130,7 +131,7 @@ def _is_stray_word(passage: Passage, statement: Statement, kind: AnswerType[Any]
     said = passage.text[statement.start : statement.end]
     words = [word for word in WORD.findall(said) if word.lower() not in FUNCTION_WORDS]
     is_heading = statement.is_list_item or said.rstrip("* ").endswith((":", "!"))
-    is_short = len(words) == 1 and len(WORD.findall(said)) <= 3
+    is_short = len(words) == 1 == len(WORD.findall(cues.SMALL_TALK.sub("", said)))
     is_new = not set(content(said)) <= kind.question.words
     return is_short and is_new and not is_heading and not kind.mentions(passage.text, statement.start, statement.end)
 

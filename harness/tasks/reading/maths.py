@@ -39,7 +39,7 @@ _PIECE = f"(?:{'|'.join(_PIECES)})"
 _OPERATOR = f"(?:{'|'.join(_OPERATORS)})"
 _VALUE = re.compile(
     rf"{_DELIMITED}|(?<![A-Za-z0-9_.\\])(?P<bare>empty set|(?:(?<![\w)])-|±|\bnegative |\bminus )?"
-    rf"(?:(?i:{IN_WORDS})|{_PIECE}{{1,99}}+(?:{_OPERATOR}-?{_PIECE}{{1,99}}+){{0,99}}+))",
+    rf"(?:(?i:{IN_WORDS})|{_PIECE}{{1,99}}+(?:{_OPERATOR}[-±]?{_PIECE}{{1,99}}+){{0,99}}+))",
     re.S,
 )
 _UNBREAKABLE = re.compile(rf"{_DELIMITED}|\\[A-Za-z]+(?:{_BRACES})+|\\[!,;]|\bRs\.", re.S)
@@ -53,7 +53,7 @@ _IS_MATHS = re.compile(r"[\dπ√∞∅¼-¾⅐-⅞\\]|\bpi\b|empty set")
 _SPELLINGS = [
     (r"(?:(?<!\\)sqrt|√)(?:\(([^()]*)\)|(\d+|[a-z]))", r"\\sqrt{\1\2}"),
     (r"∅|empty set|\\varnothing|^\\?\{(?:\s|\\[,; ])*\\?\}$", r"\\emptyset"),
-    (r"\\mathrm\{([ei])\}", r" \1"),
+    (r"(?<![a-z])\\mathrm\{([ei])\}", r"\1"),
     (r"π|(?<![\\a-z])pi\b", r"\\pi "),
     (r"(?<=\d)e([-+]?\d+)\b", r"\\times 10^{\1}"),
     (r"\^(-?\d+)", r"^{\1}"),

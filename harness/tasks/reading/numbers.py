@@ -34,6 +34,8 @@ _SCALES = {
     "亿": 10**8,
     "億": 10**8,
 }
+_SCALES |= dict.fromkeys(("millions", "millionen", "millones"), 10**6)
+_SCALES |= dict.fromkeys(("milliard", "milliards", "milliarden"), 10**9)
 _PARTS = {
     "half": 2,
     "halve": 2,
@@ -228,6 +230,9 @@ def same_number(reference: Number, number: Number, prompt: str) -> bool | None:
         readings.append(value / 100 if number.is_percent else value * 100)
     if number.scale and number.scale in prompt:  # "in millions"
         readings.append(number.unscaled)
+    is_probability = number.is_percent and not reference.is_percent and 0 < value < 1
+    if is_probability and reference.value == value and not re.search(r"(?i)%|per ?cent", prompt):
+        return None
     if reference.value in readings or _is_rounding(reference, number):
         return None if units_differ else True
     is_rescaled = bool(reference.scale) and reference.unscaled == value

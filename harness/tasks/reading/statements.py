@@ -18,7 +18,7 @@ from harness.tasks.reading.prose import blank, gist
 _LONGEST_ANSWER = 2000
 _MOST_MARKS = 100
 _NEXT_TURN = re.compile(
-    r"\n[ *#\[]*(?:User|Human|Assistant|Question|Problem|Exercise|Q|问题) ?\d{0,3}\**[:\]]|<\|\w{1,30}\|>"
+    r"\n[ *#\[]*(?:User|Human|Assistant|Question|Problem|Exercise|Instruction|Q|问题) ?\d{0,3}\**[:\]]|<\|\w{1,30}\|>"
 )
 _BOX = re.compile(r"\\(?:boxed|fbox)\s*(?:\{|(?<= )([^\s$]+?)(?=[.,]?(?:[\s$]|$)))")
 _BRACE = re.compile(r"\\.|[{}]")
@@ -42,7 +42,9 @@ _PHRASE = re.compile(
     ) [\s*_:]*? (?=\s(?![\s*_:])|[^\s*_:]) \s*""",
     re.I | re.M | re.X,
 )
-_SENTENCE = re.compile(r"(?:[^.!?\n]|\.(?=[^\s*_\"')])|\?(?=\",? [a-z])|!(?= ?=)){1,2000}+(?:[.!?]+[*_\"')]*)?")
+_SENTENCE = re.compile(
+    r"(?:[^.!?\n]|\.(?=[^\s*_\"')])|\?(?=\",? [a-z])|!(?= ?=)|(?<=\n[A-J])\.){1,2000}+(?:[.!?]+[*_\"')]*)?"
+)
 _CLAUSE = re.compile(
     rf"(?:[,;:]|\band|—) +(?=(?:and )?{CONCLUDES})|; (?![-$]?\d+\W*(?:[;\n]|$))|—| - (?=[A-Za-z]{{2}})"
     r"|, +(?=(?:but|while|whereas|although|though|which|who|also|with)\b)"
@@ -51,7 +53,7 @@ _CLAUSE = re.compile(
     re.I,
 )
 _HEADING = rf"^[ \t]*#{{1,6}} (?![^\n]*(?:answer|=)|{_NUMBER_AND_NO_HEADING})[^\n]*(?=\n\s*\S)|\bstep \d+\b"
-_PARENTHESIS = r"(?<=[\w*$\"] )\((?!or\b|maybe|perhaps|possibly)(?=[^()]*[A-Za-z]{3})[^()\n]* [^()\n]*\)"
+_PARENTHESIS = r"(?<=[\w*$\"] )\((?!or\b|maybe|perhaps|possibly|alternativ)(?=[^()]*[A-Za-z]{3})[^()\n]* [^()\n]*\)"
 _MARKUP = r"<\|\w{1,30}\|>|</?[a-z_]{2,20}>"
 _PROGRAM = r"```(?:python|py)\n[^`]{0,4000}```"
 _OTHER_CASE = r"\bif\b(?=[^.\n]{0,200}\b(?:had been|instead)\b)[^.\n]{0,200}\bwould\b[^.\n]{0,200}"
@@ -61,12 +63,14 @@ _OPENING_REASON = (
     r"(?:[^,.!?\n]|[.,](?=\S)){0,300}+,"
 )
 _CLOSING_REASON = (
-    r"(?:\b(?:because|since|given that|whether|followed by)\b|\bneed to\b(?![^.\n]{0,200}=)|, as\b"
+    r"(?:\b(?:because|since|given that|followed by)\b|\bneed to\b(?![^.\n]{0,200}=)|, as\b"
     r"|, (?:attained|achieved|reached|occurring) (?:at|when)\b)"
     rf"(?:(?!{CONCLUDES}|\banswer\b)(?:[^.!?\n]|\.(?=\S)))*+"
 )
+_DOUBT = r"\bwhether\b(?:[^,.!?\n]|[.,](?=\S))*+"
 _ASIDE = re.compile(
-    "|".join([_MARKUP, _PROGRAM, _HEADING, _PARENTHESIS, _OTHER_CASE, _OPENING_REASON, _CLOSING_REASON]), re.I | re.M
+    "|".join([_MARKUP, _PROGRAM, _HEADING, _PARENTHESIS, _OTHER_CASE, _OPENING_REASON, _CLOSING_REASON, _DOUBT]),
+    re.I | re.M,
 )
 _CONDITION = re.compile(r"\w.*\b(?:if|unless|only when|whenever|otherwise)\b|^\W*(?:suppose|assum)", re.I)
 _LIST_LABEL = re.compile(r"^[ \t*]*\d{1,3}[.)](?=\** +\S)", re.M)
