@@ -305,6 +305,15 @@ class TestClients:
                 assert [path for path in (client.run, *client.run.rglob("*")) if path.stat().st_mode & 0o077] == []
             (client.run / "rollouts.jsonl").chmod(0o644)
 
+    def test_a_file_that_the_run_links_to_keeps_its_mode(self, llama, tmp_path):
+        notes = tmp_path / "notes.txt"
+        notes.write_text("for everyone")
+        notes.chmod(0o644)
+        with server(llama, tmp_path) as client:
+            (client.run / "notes.txt").symlink_to(notes)
+        with server(llama, tmp_path):
+            assert notes.stat().st_mode & 0o777 == 0o644
+
 
 class TestGate:
     @pytest.fixture

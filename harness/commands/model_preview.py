@@ -12,7 +12,7 @@ from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import LocalEntryNotFoundError
 
 from harness.config import ModelConfig
-from harness.errors import loading_model
+from harness.errors import first_line, loading_model
 from harness.records import Task
 from harness.setup import Setup
 from harness.workers import Workers
@@ -33,7 +33,7 @@ def model_config(model: ModelConfig) -> dict[str, Any] | str:
                 else hf_hub_download(model.name, "config.json", revision=model.revision)
             )
         except LocalEntryNotFoundError as error:
-            return str(error).strip().splitlines()[0]
+            return first_line(error)
         return dict(json.loads(Path(path).read_bytes()))
 
 

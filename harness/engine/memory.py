@@ -9,7 +9,7 @@ import torch
 from harness.config import EngineConfig
 from harness.engine import hardware
 from harness.engine.footprint import Footprint
-from harness.errors import RunsFailed
+from harness.errors import RunsFailed, first_line
 
 Result = TypeVar("Result")
 
@@ -76,7 +76,7 @@ class Backoff:
             except RuntimeError as error:
                 if not hardware.is_out_of_memory(error):
                     raise
-                cause = str(error).strip().partition("\n")[0][:200]
+                cause = first_line(error)[:200]
             hardware.free_cached_memory(self._device)  # out here, where the error no longer holds the batch
             if not is_first_try:
                 if 2**halvings >= largest:

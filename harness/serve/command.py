@@ -82,7 +82,8 @@ def _private(path: Path) -> Iterator[None]:
     umask = os.umask(0o077)
     try:
         for each in (path, *path.rglob("*")) if path.is_dir() else ():
-            each.chmod(each.stat().st_mode & 0o700)
+            if each == path or not each.is_symlink():  # a link's target is not the run's
+                each.chmod(each.stat().st_mode & 0o700)
         yield
     finally:
         os.umask(umask)

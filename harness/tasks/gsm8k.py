@@ -7,7 +7,7 @@ from functools import cache, cached_property
 from pathlib import Path
 
 from harness.cache import file_version
-from harness.errors import UserError
+from harness.errors import UserError, first_line
 from harness.records import Ballot, Judgement, Response, Split, Task
 from harness.tasks import TaskSource
 from harness.tasks.datafile import read_rows
@@ -79,7 +79,7 @@ def _from_hub(part: str) -> Path:
     try:
         return Path(hf_hub_download("openai/gsm8k", f"main/{part}-00000-of-00001.parquet", repo_type="dataset"))
     except OSError as error:
-        cause = str(error).strip().splitlines()[0]
+        cause = first_line(error)
         raise UserError(f"task.path: cannot download openai/gsm8k ({cause}). Point task.path at a copy") from error
 
 
