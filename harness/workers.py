@@ -91,7 +91,7 @@ class Workers:
                 python_command(__name__),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.PIPE,
-                env=os.environ | ONE_THREAD,
+                env=os.environ | ONE_THREAD | {"PYTHONHASHSEED": "0"},  # so that the order of sets decides nothing
                 start_new_session=True,  # Ctrl-C is for the trainer
             )
             self._processes.append(process)
@@ -102,7 +102,7 @@ class Workers:
             succeeded, result = pickle.load(process.stdout)
         except (EOFError, OSError, pickle.UnpicklingError) as error:
             if process.wait() == -signal.SIGPROF:
-                raise OutOfTime(f"grading took more than {cpu_seconds:g} s of CPU time") from error
+                raise OutOfTime(f"the work took more than {cpu_seconds:g} s of CPU time") from error
             raise WorkerDied(f"the grading process ended with status {process.returncode}") from error
         if not succeeded:
             raise result

@@ -1,7 +1,6 @@
 """`task=logic`: generated questions in ten domains, and their verifier."""
 
 import re
-import zlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -13,9 +12,8 @@ from harness.records import Ballot, Judgement, Response, Split, Task
 from harness.tasks import TaskSource
 from harness.tasks.logic_domains import ANSWER_WORDS, DOMAINS
 from harness.tasks.reading import answer_ballots, grade_answers, unreadable
+from harness.tasks.splits import SPLIT_OF_HASH, split_of_text
 
-# A question's hash picks its split, so splits stay disjoint across seeds and difficulties too.
-_SPLIT_OF_HASH: tuple[Split, ...] = ("train", "train", "train", "train", "validation", "heldout", "heldout")
 _TASKS_PER_SHARE = 100
 _WORDS_PER_STRAY = 15
 """Prose uses "true" or "happy" now and then."""
@@ -65,7 +63,7 @@ def _check_names(key: str, names: Sequence[str], known: Sequence[str]) -> None:
 def _domain_tasks(domain: str, difficulty: int, seed: int, split: Split, exclude_seed: int | None) -> list[Task]:
     generated = _generate(domain, difficulty, seed, split)
     if exclude_seed is None:
-        return list(islice(generated, _TASKS_PER_SHARE * _SPLIT_OF_HASH.count(split)))
+        return list(islice(generated, _TASKS_PER_SHARE * SPLIT_OF_HASH.count(split)))
     used = {task.prompt for task in _domain_tasks(domain, difficulty, exclude_seed, split, None)}
     return list(islice((task for task in generated if task.prompt not in used), _TASKS_PER_SHARE))
 
@@ -75,8 +73,7 @@ def _generate(domain: str, difficulty: int, seed: int, split: Split) -> Iterator
     seen: set[str] = set()
     while True:
         puzzle = DOMAINS[domain](rng, difficulty)
-        digest = zlib.crc32(puzzle.question.encode())
-        if _SPLIT_OF_HASH[digest % len(_SPLIT_OF_HASH)] == split and puzzle.question not in seen:
+        if split_of_text(puzzle.question) == split and puzzle.question not in seen:
             yield Task(
                 id=f"{domain}/{split}/{len(seen)}",
                 prompt=f"Question: {puzzle.question}\nAnswer:",

@@ -3,6 +3,7 @@
 import hashlib
 import re
 import unicodedata
+import zlib
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import lru_cache
@@ -12,6 +13,7 @@ from harness.records import Split, Task
 
 Splits = dict[Split, Sequence[Task]]
 
+SPLIT_OF_HASH: tuple[Split, ...] = ("train", "train", "train", "train", "validation", "heldout", "heldout")
 _QUOTES = re.compile("[\"'`´‘’‚“”„«»‹›「」『』]")
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
 _DASHES = re.compile("[\u2010-\u2015\u2212]")
@@ -35,6 +37,11 @@ def distinct(tasks: tuple[Task, ...]) -> list[Task]:
     for task in tasks:
         first.setdefault(task_key(task), task)
     return list(first.values())
+
+
+def split_of_text(question: str) -> Split:
+    """For generated questions, whose splits then stay disjoint across seeds, sizes and difficulties too."""
+    return SPLIT_OF_HASH[zlib.crc32(question.encode()) % len(SPLIT_OF_HASH)]
 
 
 def check_fractions(heldout: float, validation: float) -> None:

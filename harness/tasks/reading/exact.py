@@ -20,8 +20,11 @@ def _bare(text: str) -> str:
     return wrapped[wrapped.lastindex or 0] if wrapped else text
 
 
-def _spellings(response: Response) -> list[str] | str:
-    """The answer with less and less of what surrounds it, or why there is none."""
+def spellings_of(response: Response, *, whole_reply: bool = True) -> list[str] | str:
+    """The answer with less and less of what surrounds it, or why there is none.
+
+    Without `whole_reply`, nothing before a marked answer is part of it.
+    """
     text = unicodedata.normalize("NFC", response.answer_text)
     passage = Passage(text, 0, response.truncated, Text(question=question_in("")))
     marks = standing_marks(passage, [mark for mark in passage.marks() if _bare(text[mark.start : mark.end])])
@@ -29,7 +32,7 @@ def _spellings(response: Response) -> list[str] | str:
         return CONFLICT
     if not marks and (passage.truncated or not text.strip()):
         return "cut off" if passage.truncated else "no answer"
-    whole = passage.whole.strip()
+    whole = passage.whole[marks[0].start if marks and not whole_reply else 0 :].strip()
     given = text[marks[0].start : marks[0].end].strip() if marks else whole
     # An answer may hold a full stop or quotes itself: "St. Louis", "3 a.m."
     line = text[marks[0].start :].partition("\n")[0].strip() if marks else whole
@@ -37,7 +40,7 @@ def _spellings(response: Response) -> list[str] | str:
 
 
 def grade_exactly(response: Response) -> Judgement:
-    spellings = _spellings(response)
+    spellings = spellings_of(response)
     if isinstance(spellings, str):
         return unreadable(response, spellings)
     reference = unicodedata.normalize("NFC", response.task.answer)
@@ -48,5 +51,5 @@ def grade_exactly(response: Response) -> Judgement:
 
 
 def exact_ballot(response: Response) -> Ballot:
-    spellings = _spellings(response)
+    spellings = spellings_of(response)
     return Ballot(None, spellings) if isinstance(spellings, str) else Ballot(short_key(spellings[-1]))
