@@ -14,6 +14,7 @@ from .flips import Flips
 from .mixture import Mixture
 from .outcomes import Outcomes
 from .phrases import ACCURACY, listed, share_range
+from .reward_functions import by_function, idle_functions
 
 _FEW_TASKS = 5
 
@@ -146,6 +147,9 @@ def _judges(mixture: Mixture) -> Iterator[str]:
         yield f"The task has no answers, so the accuracy of {listed(list(arms))} is the judge's opinion."
     for arm, count in paired[paired["grade"].isna() | paired["cold_grade"].isna()].groupby("arm").size().items():
         yield f"{count} of {arm}'s held-out replies could not be graded, and count as not correct."
+    for arm, problems in paired.dropna(subset="no_reward").groupby("arm")["no_reward"]:
+        yield f"{len(problems)} of {arm!s}'s held-out replies got no reward, the first because {problems.iloc[0]}."
+    yield from idle_functions(by_function(mixture.outcomes))
 
 
 def _headroom(results: pd.DataFrame) -> Iterator[str]:
@@ -173,6 +177,10 @@ def caveats(outcomes: Outcomes) -> Iterator[str]:
                 "paired by task. Accuracy is the share of them that were graded correct."
             )
     arms = outcomes.sweep.runs.drop_duplicates("arm")
+    for note in dict.fromkeys(note for notes in arms["data_notes"] for note in notes):
+        yield f"The data: {note}."
+    for note, alike in arms.groupby("rewards_note", sort=False):
+        yield f"For {listed(list(alike['arm']))}, {note!s}."
     for arm, own in zip(arms["arm"], own_settings(list(arms["config"])), strict=True):
         if own:
             yield f"{arm} has settings of its own: {', '.join(own)}."

@@ -13,10 +13,12 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from . import canvas
 from .canvas import FAINT, GAIN, INK, LOSS
+from .costs import Costs
 from .intervals import LEVEL
 from .mixture import Mixture
 from .outcomes import NOT_REACHED
 from .phrases import ACCURACY
+from .reward_functions import spread
 
 _MOST_CURVES = 24
 _FEW_ARMS = 4
@@ -198,6 +200,68 @@ def curves(mixture: Mixture) -> Figure | None:
     return figure
 
 
+def _leading_arms(mixture: Mixture, present: "pd.Series[Any]") -> dict[Any, str]:
+    """Their colours, the best first."""
+    ranked = dict.fromkeys([*_scored(mixture, by_measure=True)["arm"], *mixture.runs["arm"]])
+    return canvas.colours([arm for arm in ranked if arm in set(present.unique())][: len(canvas.PALETTE)])
+
+
+def _arm_key(axes: Axes, colours: dict[Any, str]) -> None:
+    handles = [Patch(color=colour) for colour in colours.values()]
+    names = [canvas.wrapped(arm, 30) for arm in colours]
+    axes.legend(handles, names, loc="upper left", bbox_to_anchor=(1.04, 1), borderaxespad=0, handlelength=1)
+
+
+def _key_height(colours: dict[Any, str]) -> float:
+    return 0.19 * sum(1 + canvas.wrapped(arm, 30).count("\n") for arm in colours)
+
+
+def reward_curves(mixture: Mixture) -> Figure | None:
+    steps = mixture.outcomes.steps
+    rewards = spread(steps)
+    if rewards.columns.empty:
+        return None
+    colours = _leading_arms(mixture, steps["arm"][rewards.index])
+    count = min(3, len(rewards.columns))
+    rows = math.ceil(len(rewards.columns) / count)
+    height = max(1.8, _key_height(colours) / rows)
+    figure, panels = canvas.panels(count, height, rows=rows, right=2.5, gap=0.55, row_gap=0.75)
+    means = rewards.groupby([steps["arm"], steps["step"]]).mean()
+    window = max(1, min(10, int(steps["step"].max()) // 4))
+    for axes, name in zip(panels, rewards.columns, strict=False):
+        for arm, colour in colours.items():
+            axes.plot(means[name][arm].rolling(window, min_periods=1, center=True).mean(), color=colour, linewidth=1.4)
+        axes.set(title=canvas.wrapped(name, 26), xlabel="Step")
+        axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
+    for spare in panels[len(rewards.columns) :]:
+        spare.remove()
+    _arm_key(panels[count - 1], colours)
+    return figure
+
+
+def pass_at_k(mixture: Mixture) -> Figure | None:
+    table = Costs(mixture.outcomes).pass_at_k
+    if table.empty:
+        return None
+    colours = _leading_arms(mixture, table["arm"])
+    figure, [axes] = canvas.panels(1, max(2.2, _key_height(colours)), right=4.2, top=0.15, left=0.8)
+    colds = set()
+    for arm, colour in colours.items():
+        own = table[table["arm"] == arm]
+        axes.plot(own["k"], own["accuracy"], "o-", color=colour, markersize=3.5, linewidth=1.4)
+        colds.add((tuple(own["k"]), tuple(own["cold_accuracy"].round(9))))
+    for ks, cold in sorted(colds):
+        axes.plot(ks, cold, color=INK, linewidth=0.9, linestyle=(0, (4, 3)))
+    axes.set_xscale("log", base=2)
+    axes.set_xticks(sorted(table["k"].unique()), list(map(str, sorted(table["k"].unique()))))
+    axes.minorticks_off()
+    axes.set(xlabel="k", ylabel="pass@k")
+    axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    _arm_key(axes, colours)
+    return figure
+
+
 def _front(axes: Axes, scored: pd.DataFrame, cost: "pd.Series[float]", x: "pd.Series[float]") -> None:
     """Marks the arms that no other beats on both cost and accuracy, and numbers every arm."""
     y = scored["accuracy"].to_numpy()
@@ -257,7 +321,8 @@ def domains(mixture: Mixture) -> Figure | None:
     return figure
 
 
-FIGURES = {draw.__name__: draw for draw in (forest, real_mixture, weights, drops, curves, pareto, domains)}
+_DRAWN = (forest, real_mixture, weights, drops, curves, reward_curves, pass_at_k, pareto, domains)
+FIGURES = {draw.__name__: draw for draw in _DRAWN}
 
 
 def all_figures(mixture: Mixture) -> dict[str, str]:

@@ -23,6 +23,8 @@ _ABSENT: dict[str, Any] = {
     "contents": {},
     "constant_reply": {},
     "extending_to": 0,
+    "data_notes": [],
+    "rewards_note": None,
 }
 _KEYS = ("arm", "seed", "run")
 

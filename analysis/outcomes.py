@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from harness.errors import UserError
+from harness.runs.scoring import FURTHER, SAMPLED
 
 from .intervals import Change, holm, paired_changes
 from .load import Sweep
@@ -35,7 +36,7 @@ REWARD_COLUMNS = {
 DYNAMICS = ["reward", "entropy", "kl_from_base", "cut_off_rate"]
 _EVALS = ["step", "split", "task_id", "domain", "grade", "tokens", "base", "graded_by", "truncated", "prompt", "text"]
 _NUMBERS = ["correct_rate", "reply_tokens", "distinct_replies", "rollouts", "updates", "true_reward", *DYNAMICS]
-_STEPS = ["step", "commit", "losses", "gradient", "balance", "clipped_tokens", "judge", *_NUMBERS]
+_STEPS = ["step", "commit", "losses", "gradient", "balance", "clipped_tokens", "judge", "rewards", *_NUMBERS]
 
 
 @dataclass
@@ -47,29 +48,51 @@ class Outcomes:
         return self.sweep.table("steps", _STEPS).astype(dict.fromkeys(_NUMBERS, float))
 
     @cached_property
+    def _all_evals(self) -> pd.DataFrame:
+        evals = self.sweep.table("evals", [*_EVALS, "reward", "rewards", "no_reward"])
+        return evals.assign(is_extra=evals["split"].astype(str).str.startswith((SAMPLED, FURTHER)))
+
+    @cached_property
+    def extra_evals(self) -> pd.DataFrame:
+        """Those that `eval.samples` and `eval.tasks` ask for."""
+        return self._all_evals[self._all_evals["is_extra"]]
+
+    @cached_property
     def evals(self) -> pd.DataFrame:
-        """Of tasks with one prompt and one cold reply, only the first."""
-        evals = self.sweep.table("evals", [*_EVALS, "reward"])
+        """The greedy ones on the run's own task. Of tasks with one prompt and one cold reply, only the first."""
+        evals = self._all_evals[~self._all_evals["is_extra"]]
         cold = evals[(evals["step"] == 0) & evals["prompt"].notna()]
         repeats = cold[cold.duplicated(["run", "split", "prompt", "text"])]
         keys = ["run", "split", "task_id"]
         evals = evals[~evals.set_index(keys).index.isin(repeats.set_index(keys).index)].drop(columns=["prompt", "text"])
         correct = (evals["grade"] == "correct").astype(float)
         reward = pd.to_numeric(evals["reward"], errors="coerce").astype(float).fillna(correct)
-        reward = reward.mask(evals["grade"].isna(), min(0, reward.min()))
+        reward = reward.mask(evals["grade"].isna() | evals["no_reward"].notna())
+        reward = reward.fillna(min(0, reward.min()))
         return evals.assign(correct=correct, reward=reward, cut_off=evals["truncated"].astype(float))
 
     @cached_property
-    def measure(self) -> Measure:
-        """The reward, if the task gives numbers. Accuracy then only says how often they reach a threshold."""
+    def has_rewards(self) -> bool:
+        """Whether the task gives numbers, and not only grades."""
         graded = self.evals[self.evals["grade"].notna()]
-        return REWARD if (graded["reward"] != graded["correct"]).any() else ACCURACY
+        return bool((graded["reward"] != graded["correct"]).any() or graded["rewards"].notna().any())
+
+    @cached_property
+    def measure(self) -> Measure:
+        """The reward, where accuracy only says how often it reaches a threshold. A ground truth apart from it leads."""
+        graded = self.evals[self.evals["grade"].notna()]
+        thresholded = graded[graded["rewards"].isna() | (graded["graded_by"] == "reward")]
+        is_shaped = (thresholded["reward"] != thresholded["correct"]) | thresholded["rewards"].notna()
+        return REWARD if is_shaped.any() else ACCURACY
+
+    @cached_property
+    def _reward_span(self) -> float:
+        return float(self.evals["reward"].max() - self.evals["reward"].min() or 1)
 
     @cached_property
     def span(self) -> float:
         """The largest change that the measure allows, or has been seen to."""
-        values = self.evals[self.measure.column]
-        return float(values.max() - values.min() or 1) if self.measure is REWARD else 1.0
+        return self._reward_span if self.measure is REWARD else 1.0
 
     @cached_property
     def paired(self) -> pd.DataFrame:
@@ -80,7 +103,7 @@ class Outcomes:
         final = heldout[heldout["step"] == last].set_index(["run", "task_id"])
         if len(unpaired := cold.index.symmetric_difference(final.index)):
             raise UserError(f"evals.jsonl in {unpaired[0][0]} must score the same held-out tasks throughout")
-        cold = cold[["grade", "correct", "reward", "tokens", "base", "cut_off"]].add_prefix("cold_")
+        cold = cold[["grade", "correct", "reward", "rewards", "tokens", "base", "cut_off"]].add_prefix("cold_")
         paired = final.join(cold).reset_index()
         seeds = paired.groupby("arm")["seed"].transform("nunique")
         paired = paired[paired.groupby(["arm", "task_id"])["seed"].transform("size") == seeds]
@@ -113,7 +136,7 @@ class Outcomes:
         results = pd.DataFrame(rows, columns=RESULT_COLUMNS)
         results["validation_accuracy"] = results["arm"].map(self._final_validation("correct"))
         results = results.assign(p_holm=holm(results["p"])).astype({"tasks": "Int64", "seeds_reaching_90": "Int64"})
-        return results.join(self._rewards(results["arm"]), on="arm") if self.measure is REWARD else results
+        return results.join(self._rewards(results["arm"]), on="arm") if self.has_rewards else results
 
     def _rewards(self, arms: "pd.Series[str]") -> pd.DataFrame:
         """REWARD_COLUMNS, by arm. They come from the code for accuracy, with the reward in its place."""
@@ -121,7 +144,9 @@ class Outcomes:
             rows.assign(correct=rows["reward"], cold_correct=rows["cold_reward"], change=rows["reward_change"])
             for rows in self._by_arm.values()
         ]
-        table = pd.DataFrame(_heldout(parts, self.span), index=list(self._by_arm), columns=RESULT_COLUMNS).reindex(arms)
+        table = pd.DataFrame(
+            _heldout(parts, self._reward_span), index=list(self._by_arm), columns=RESULT_COLUMNS
+        ).reindex(arms)
         table["p_holm"] = holm(table["p"])
         table["validation_accuracy"] = self._final_validation("reward")
         constants = self.sweep.counted.set_index("arm")["constant_reply"].map(lambda reply: reply.get("reward"))
@@ -154,7 +179,7 @@ class Outcomes:
     @cached_property
     def comparisons(self) -> pd.DataFrame:
         """Each pair of arms that one grader scored on the same tasks, the better one by the measure first."""
-        scoring = {run["arm"]: _scoring(run) for run in self.sweep.counted.to_dict("records")}
+        scoring = {run["arm"]: _scoring(run, self.measure) for run in self.sweep.counted.to_dict("records")}
         grids = {arm: _grid(rows, self.measure.column) for arm, rows in self._by_arm.items()}
         leads: dict[tuple[str, str], Any] = {}
         for (one, first), (other, second) in combinations(grids.items(), 2):
@@ -197,7 +222,7 @@ class Outcomes:
         return pd.DataFrame(rows, columns=columns)
 
 
-def _scoring(run: dict[Any, Any]) -> tuple[object, ...]:
+def _scoring(run: dict[Any, Any], measure: Measure) -> tuple[object, ...]:
     task = run["config"].get("task", {})
     verifier = run["contents"].get("task.verifier") or task.get("verifier")
     return (
@@ -207,6 +232,7 @@ def _scoring(run: dict[Any, Any]) -> tuple[object, ...]:
         task.get("correct_at", 1),
         run["contents"].get("task"),
         run["contents"].get("tests"),
+        (run["contents"].get("task.rewards"), task.get("reward_weights")) if measure is REWARD else None,
     )
 
 

@@ -12,15 +12,18 @@ from harness.errors import UserError
 from harness.wording import counted
 
 from . import diagnosis
+from .costs import Costs
 from .flips import Flips
 from .formats import ACCURACIES, CHANGE, DETECTABLE, Cell, Display, change, csv, markdown_text, p_value, percent, shown
 from .load import load
 from .mixture import Mixture
 from .outcomes import NOT_REACHED, Outcomes
 from .phrases import ACCURACY, REWARD, Measure, share_range
+from .reward_functions import by_function
 from .verdict import verdict
 
 _MOST_OBJECTIVE_COLUMNS = 8
+_OPTIONAL_TABLES = ("reward_functions", "pass_at_k", "further_tasks")
 _CELL_NOTE = "An objective's cell is its requested weight, then routes submitted / opened. The others were dropped."
 
 
@@ -31,10 +34,15 @@ def _cut_off(row: dict[Any, Any]) -> str:
 _BASELINES = {"constant": percent("constant_accuracy"), "cut off": _cut_off}
 
 
+def _reward_from_to(row: dict[Any, Any]) -> str:
+    return "-" if pd.isna(row["reward"]) else f"{row['cold_reward']:.3g} to {row['reward']:.3g}"
+
+
 def _leading_columns(outcomes: Outcomes) -> dict[str, Cell]:
     """For rows of `Outcomes.lead`."""
     if outcomes.measure is ACCURACY:
-        return CHANGE | _BASELINES | {"validation": _validation_alone(outcomes.measure)}
+        rewards = {"reward": _reward_from_to} if outcomes.has_rewards else {}
+        return CHANGE | rewards | _BASELINES | {"validation": _validation_alone(outcomes.measure)}
     accuracy = outcomes.results.set_index("arm")
 
     def correct(row: dict[Any, Any]) -> str:
@@ -117,7 +125,8 @@ def _write(out: Path, files: dict[str, str]) -> None:
         for name, text in files.items():
             with atomic_write(out / name) as file:
                 file.write(text.encode(errors="replace"))
-        for stale in (f"{name}.svg" for name in FIGURES if f"{name}.svg" not in files):
+        tables = (f"{name}.{kind}" for name in _OPTIONAL_TABLES for kind in ("csv", "md", "tex"))
+        for stale in {*tables, *(f"{name}.svg" for name in FIGURES)} - files.keys():
             (out / stale).unlink(missing_ok=True)
     except OSError as error:
         raise UserError(f"cannot write the report to {out}: {error.strerror}") from error
@@ -163,6 +172,20 @@ def _steps_to_90(row: dict[Any, Any]) -> str:
     return shown("steps_to_90")(row)
 
 
+def _optional_tables(outcomes: Outcomes) -> dict[str, tuple[pd.DataFrame, Display]]:
+    """Those of `task.rewards`, `eval.samples` and `eval.tasks`, where a run has them."""
+    costs = Costs(outcomes)
+    tested = {"seeds": shown("seeds"), "tasks": shown("tasks"), **CHANGE, "p (Holm)": p_value("p_holm")}
+    functions = {"arm": shown("arm"), "function": shown("function"), "weight": shown("weight", "{:g}")}
+    functions |= {"applies to": shown("applies_to", "{:.0%}"), "cold": shown("cold_reward", "{:.3g}")}
+    tables = {
+        "reward_functions": (by_function(outcomes), functions | {"trained": shown("reward", "{:.3g}")}),
+        "pass_at_k": (costs.pass_at_k, {"arm": shown("arm"), "measure": shown("k", "pass@{}"), **tested}),
+        "further_tasks": (costs.further, {"arm": shown("arm"), "task": shown("task"), **tested, "cut off": _cut_off}),
+    }
+    return {name: (table, Display.of(table, columns, 2)) for name, (table, columns) in tables.items() if len(table)}
+
+
 def _tables(outcomes: Outcomes, mixture: Mixture) -> dict[str, tuple[pd.DataFrame, Display]]:
     def plain(*names: str) -> dict[str, Cell]:
         return {name.replace("_", " "): shown(name) for name in names}
@@ -199,7 +222,7 @@ def _tables(outcomes: Outcomes, mixture: Mixture) -> dict[str, tuple[pd.DataFram
     gate = plain("arm", "fate", "first_commit", "last_commit", "tasks")
     gate |= percents("accuracy", "accepted_accuracy", "starting_accuracy")
     requested = mixture.objectives[mixture.objectives["weight"] > 0]
-    return {
+    return _optional_tables(outcomes) | {
         "results": (outcomes.results, Display.of(outcomes.lead, results)),
         "dynamics": (outcomes.dynamics, Display.of(outcomes.dynamics, dynamics)),
         "objectives": (mixture.objectives, Display.of(requested, objectives, 2)),

@@ -6,9 +6,11 @@ from typing import Any
 
 import pandas as pd
 
+from .costs import Costs
 from .intervals import LEVEL
 from .outcomes import Outcomes
-from .phrases import Measure, listed, p_text
+from .phrases import ACCURACY, Measure, listed, p_text
+from .reward_functions import reward_against_accuracy
 
 _SMALLEST_CHANGE_TO_EXPLAIN = 0.02
 _MANY_CUT_OFF = 0.25
@@ -36,7 +38,9 @@ def verdict(outcomes: Outcomes) -> list[str]:
         lines.append(f"{subject} changed held-out {measure.name} by {_change(worse[0], measure, several=several)}.")
     if len(worse) > 1:
         lines.append(f"{listed([row['arm'] for row in worse[1:]])} did harm too.")
+    lines += reward_against_accuracy(outcomes)
     lines += _other_explanations(outcomes, scored)
+    lines += Costs(outcomes).sentences()
     below_it = [row["arm"] for row in worse if math.isclose(row["cold_accuracy"], best["cold_accuracy"])]
     lines += _rivals(outcomes.comparisons, best["arm"], below_it if better else [])
     lines += _uncorrected(scored, measure)
@@ -76,10 +80,10 @@ def _other_explanations(outcomes: Outcomes, scored: pd.DataFrame) -> Iterator[st
     if len(guessing):
         runs = outcomes.sweep.counted
         reply = next(filter(None, runs["constant_reply"][runs["arm"] == guessing["arm"].iloc[0]]))
+        text = reply["text"] if outcomes.measure is ACCURACY else reply.get("reward_text", reply["text"])
         score = format(guessing["constant_accuracy"].iloc[0], outcomes.measure.level_format)
         yield (
-            f"The constant reply “{reply['text']}” scores {score}, which explains the gain of "
-            f"{listed(list(guessing['arm']))}."
+            f"The constant reply “{text}” scores {score}, which explains the gain of {listed(list(guessing['arm']))}."
         )
     cut_off = changed[changed["delta_from_cut_off"] / changed["delta"] > 0.5]
     if len(arms := cut_off["arm"][cut_off["delta"] > 0]):

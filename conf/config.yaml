@@ -13,6 +13,16 @@ defaults:
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
+# Every task takes these. TaskOptions has their meanings.
+task:
+  system_prompt: null
+  prompt_template: null
+  max_prompt_tokens: null
+  rewards: null
+  reward_weights: null
+  reward_format: auto
+  correct_at: 1
+
 hydra:
   # The harness writes its own run folders below `out`.
   output_subdir: null

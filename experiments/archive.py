@@ -21,7 +21,7 @@ from harness.runs.folder import RunFolder
 
 ARCHIVE = "runs.tar.xz"
 _LEFT_OUT = {
-    "evals": ("prompt", "text", "reason", "solution"),
+    "evals": ("prompt", "text", "reason", "solution", "token_ids"),
     "ledger": ("task_id", "sample"),
     "steps": ("seconds", "time"),
     "votes": (),

@@ -1,5 +1,6 @@
 """The commands, for a notebook or a script. They take the command line's overrides, and raise its errors."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import pandas as pd
@@ -9,6 +10,7 @@ from harness.analysis.mixture import Mixture
 from harness.analysis.outcomes import Outcomes
 from harness.analysis.report import write_report
 from harness.commands.adapter_settings import with_adapters_model
+from harness.commands.given import Reward, Rows, data_overrides, given_rewards
 from harness.commands.hydra_app import Command, run_command
 from harness.commands.overrides import quoted
 from harness.commands.run import run_sweep
@@ -17,10 +19,26 @@ from harness.errors import RunsFailed, UserError
 __all__ = ["RunsFailed", "Sweep", "UserError", "load", "objectives", "report", "results", "run"]
 
 
-def run(*overrides: str, out: str | Path, config_dir: str | Path | None = None) -> Sweep:
-    """As `harness run -m`. Returns every run in `out`."""
+def run(
+    *overrides: str,
+    out: str | Path,
+    config_dir: str | Path | None = None,
+    data: Rows | None = None,
+    validation: Rows | None = None,
+    heldout: Rows | None = None,
+    rewards: Reward | Sequence[Reward] = (),
+    reward_weights: Sequence[float] | None = None,
+) -> Sweep:
+    """As `harness run -m`. Returns every run in `out`.
+
+    `data`, `validation` and `heldout` are the rows of `task=file`, which are saved below `out`. `rewards` are functions
+    as TRL or verl takes them.
+    """
     flags = ["--config-dir", str(config_dir)] if config_dir else []
-    run_command("run", Command(run_sweep, with_adapters_model), [*flags, "-m", *overrides, f"out={quoted(str(out))}"])
+    tables = data_overrides(Path(out), data, validation, heldout)
+    with given_rewards(rewards, reward_weights, overrides) as functions:
+        arguments = [*flags, "-m", *tables, *functions, *overrides, f"out={quoted(str(out))}"]
+        run_command("run", Command(run_sweep, with_adapters_model), arguments)
     return load(out)
 
 

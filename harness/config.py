@@ -1,6 +1,7 @@
 """The typed Hydra schema. Every section checks its values on construction."""
 
 import math
+import re
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -71,6 +72,43 @@ def _is_schedule(points: Any) -> bool:
         return False
     shares = [share for share, _ in points]
     return shares == sorted(shares) and all(0 <= share <= 1 and 0 <= factor < math.inf for share, factor in points)
+
+
+@dataclass(kw_only=True)
+class TaskOptions:
+    """The keys below `task` that every task takes. The others are its class's own."""
+
+    system_prompt: str | None = None
+    """Replaces the data's or the chat template's own."""
+    prompt_template: str | None = None
+    """Around the user's last message, which stands at `{prompt}`. `{name}` is another column."""
+    max_prompt_tokens: int | None = None
+    """Longer prompts are left out on record, as are those that leave a reply no room in the model's context."""
+    rewards: Any = None
+    """Functions written for TRL or verl, each as `file.py:function` or `package.module:function`."""
+    reward_weights: list[float] | None = None
+    """null weighs each by 1."""
+    reward_format: str = "auto"
+    """Whether TRL's functions get `text` or `messages`. `auto` is as the prompts are."""
+    correct_at: float = 1.0
+    """Without ground truth, a reply with this reward or more is correct."""
+
+    def __post_init__(self) -> None:
+        at_least(1, self, "task", "max_prompt_tokens")
+        one_of("task.reward_format", self.reward_format, "auto", "text", "messages")
+        require(math.isfinite(self.correct_at), "task.correct_at", "a finite number", self.correct_at)
+        functions = self.reward_functions
+        are_names = all(isinstance(each, str) and re.search(r"[.:]\w", each) for each in functions)
+        require(are_names, "task.rewards", "a list of functions, such as [rewards.py:correct]", self.rewards)
+        if (weights := self.reward_weights) is not None:
+            fits = len(weights) == len(functions) and all(map(math.isfinite, weights))
+            require(fits, "task.reward_weights", f"a number for each of the {len(functions)} in task.rewards", weights)
+
+    @property
+    def reward_functions(self) -> list[Any]:
+        if self.rewards is None:
+            return []
+        return self.rewards if isinstance(self.rewards, list) else [self.rewards]
 
 
 @dataclass(kw_only=True)
@@ -174,12 +212,30 @@ class EvalConfig:
     split: str = "heldout"
     """The split that `harness eval` scores, or `all`."""
     samples: int = 1
-    """Replies per task in `harness eval`. One is greedy; more follow `sampling`, for pass@k."""
+    """Above 1, replies per held-out task that follow `sampling`, for pass@k. A run takes its greedy ones as well."""
+    tasks: dict[str, Any] = field(default_factory=dict)
+    """Further tasks, by name, that a run only scores. Each has its task's keys, and those of `FurtherTask`."""
 
     def __post_init__(self) -> None:
         at_least(0, self, "eval", "limit", "every", "validation_limit", "heldout_limit")
         one_of("eval.split", self.split, "train", "validation", "heldout", "all")
         at_least(1, self, "eval", "samples")
+
+
+@dataclass(kw_only=True)
+class FurtherTask:
+    """Below `eval.tasks.NAME`. `task` there picks the task's config, which by default is the one called NAME."""
+
+    max_new_tokens: int = SamplingConfig.max_new_tokens
+    """The default is that of a run on this task."""
+    limit: int | None = None
+    """null is `eval.limit`."""
+    split: str = "auto"
+    """`auto` is `heldout`, but `all` of a file that has no fixed held-out part."""
+
+    def __post_init__(self) -> None:
+        at_least(1, self, "eval.tasks.NAME", "max_new_tokens", "limit")
+        one_of("eval.tasks.NAME.split", self.split, "auto", "train", "validation", "heldout", "all")
 
 
 @dataclass(kw_only=True)
@@ -300,6 +356,8 @@ class Config:
     def __post_init__(self) -> None:
         require(0 <= self.seed < 2**63, "seed", "at least 0 and below 2^63", self.seed)
         require(bool(self.out), "out", "a folder", self.out)
+        if self.eval.samples > 1:
+            require(self.sampling.temperature > 0, "sampling.temperature", "above 0, for eval.samples", 0)
         require(isinstance(self.losses, dict), "losses", "a mapping of objectives", self.losses)
         for objective in self.arm.weights:
             one_of(f"the objective in arm.weights.{objective}", objective, *self.losses)

@@ -38,10 +38,25 @@ class Task:
     """The words that can be an answer, if it is not a number."""
     off_topic: str = ""
     """A pattern that shows a clause to answer another question: "tallest", when the shortest is asked for."""
+    question: str = ""
+    """Its prompt before a template or system prompt was applied, if one was."""
+    is_chat: bool = field(default=False, compare=False)
+    """Whether its prompt came as messages, as it then does to a reward function."""
+    row: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    """Its columns, for reward functions and templates."""
 
     @property
     def conversation(self) -> str | Messages:
         return self.messages or self.prompt
+
+    @property
+    def asked(self) -> str:
+        """Its prompt as the data has it, which is what tells whether a model has seen it."""
+        return self.question or self.prompt
+
+
+def shown_prompt(turns: Messages) -> str:
+    return "\n\n".join(f"{role}: {content}" for role, content in turns) if len(turns) > 1 else turns[0][1]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,6 +87,16 @@ class Response:
     """EvalPlus's two forms are code to run as it stands: a whole program, or what follows the prompt."""
     for_training: bool = False
     """Otherwise nothing reads a counterfactual, and a verifier may spare the work."""
+    tokens: Tokens | None = None
+    without_controls: str | None = None
+    """The text without its control tokens, if it has any."""
+    step: int | None = None
+    """For a training rollout, the steps done before it."""
+
+    @property
+    def plain_text(self) -> str:
+        """As TRL and verl show it to a reward function."""
+        return self.text if self.without_controls is None else self.without_controls
 
     @property
     def answer_start(self) -> int:
@@ -91,6 +116,8 @@ class Rollout:
     reply: Reply
     text: str
     answer_mark: str = ""
+    without_controls: str | None = None
+    step: int | None = None
 
     @property
     def span(self) -> "Span":
@@ -98,7 +125,16 @@ class Rollout:
 
     @property
     def response(self) -> Response:
-        return Response(self.task, self.text, self.reply.truncated, self.answer_mark, for_training=True)
+        return Response(
+            self.task,
+            self.text,
+            self.reply.truncated,
+            self.answer_mark,
+            for_training=True,
+            tokens=self.reply.tokens,
+            without_controls=self.without_controls,
+            step=self.step,
+        )
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -113,6 +149,8 @@ class Judgement:
     counterfactual: str | None = None
     withheld: str = ""
     """A reason to drop its routes all the same. With an ambiguous grade, that is every route of the arm."""
+    has_reward: bool = True
+    """False where the ground truth gave a grade, and the reward functions failed or did not apply."""
     details: Mapping[str, Any] = field(default_factory=dict)
     """More columns for its row, such as the base tests' result or a teacher's token counts."""
 
@@ -125,9 +163,16 @@ class Judgement:
     @property
     def earned(self) -> float | None:
         """Its reward, whether given or implied. None without a grade."""
-        if self.grade is None:
+        if self.grade is None or not self.has_reward:
             return None
         return float(self.grade is Grade.CORRECT) if self.reward is None else float(self.reward)
+
+    @property
+    def failure(self) -> str | None:
+        """How the judge or a reward function failed, if one did."""
+        if self.grade is None:
+            return self.reason
+        return self.details.get("no_reward") if self.withheld == "judge_error" else None
 
 
 @dataclass(frozen=True)

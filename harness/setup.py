@@ -1,33 +1,44 @@
 """Turns a composed Hydra config into checked, typed objects. Loads no model."""
 
 import dataclasses
+import inspect
 import re
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
+from functools import cached_property
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, get_args
 
+from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from harness.config import ArmConfig, Config
+from harness.config import ArmConfig, Config, FurtherTask, TaskOptions
 from harness.errors import UserError, require
-from harness.judges import Judge
+from harness.further_tasks import with_task_configs
+from harness.judges import Judge, Verifier
 from harness.objectives import Objective
-from harness.records import Grade
+from harness.records import Grade, Split, Task
 from harness.tasks import TaskSource
+from harness.tasks.adapted import AdaptedTasks
+from harness.tasks.splits import prompt_key
+from harness.wording import counted
 
 _SCHEMA = OmegaConf.structured(Config)
+_UNSET = vars(TaskOptions())
 
 
 def settings_of(composed: DictConfig) -> dict[str, Any]:
     # Resolved in place: a copy would lose the cache that gives all of a sweep's jobs one `${now:...}`.
     values = {str(key): composed[key] for key in composed if key != "hydra"}
-    return {
+    settings: dict[str, Any] = {
         key: OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
         for key, value in values.items()
     }
+    if further := settings["eval"]["tasks"]:
+        settings["eval"]["tasks"] = with_task_configs(further, repr(HydraConfig.get().runtime.config_sources))
+    return settings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,22 +51,114 @@ class Setup:
     """Its own values of the swept keys, where a launcher or sweeper does not hand over the whole sweep at once."""
     import_paths: tuple[str, ...] = ()
     """Where the user's own code was looked for: the working folder, then each config folder."""
+    options: TaskOptions = field(default_factory=TaskOptions)
+    further: Mapping[str, "Further"] = field(default_factory=dict)
+    too_long: Mapping[str, int] = field(default_factory=dict)
+    """The tasks that are left out, with their prompts' tokens. Known only once the tokenizer has loaded."""
+    notes: tuple[str, ...] = ()
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "Setup":
         # Merged anew, since Hydra's `+key=value` slips past the schema.
         config = OmegaConf.to_object(OmegaConf.merge(_SCHEMA, settings))
         assert isinstance(config, Config)
-        source = _build("task", config.task, TaskSource)
+        config.task = _without_unset(config.task)
+        source, options = _source("task", config.task, config)
+        if config.serve and options != TaskOptions():
+            raise UserError("task: a server's prompts come from its users, so it takes no template, limit or reward")
         judge = _build("judge", config.judge, Judge)
         judge.attach(source, config.sampling.k)
         objectives = _objectives(config, config.arm.weights)
         _route_loose_anchors(config.arm, objectives)
-        return cls(config=config, source=source, judge=judge, objectives=objectives)
+        further = {name: Further.of(name, config, source) for name in config.eval.tasks}
+        return cls(config=config, source=source, judge=judge, objectives=objectives, options=options, further=further)
+
+    @property
+    def can_be_scored(self) -> bool:
+        return self.source.has_truth or self.judge.stands_in_for_truth
+
+    def tasks(self, split: Split) -> Sequence[Task]:
+        """Those that are in use: distinct, and short enough."""
+        tasks = self.source.distinct_tasks(split)
+        return [task for task in tasks if task.id not in self.too_long] if self.too_long else tasks
+
+    def scored_tasks(self, split: Split) -> Sequence[Task]:
+        limits = self.config.eval
+        own_limit = limits.validation_limit if split == "validation" else limits.heldout_limit
+        return self.tasks(split)[: limits.limit][:own_limit]
+
+    def all_notes(self) -> list[str]:
+        """What was left out of the data, or decided about it."""
+        further = (f"eval.tasks.{name}: {note}" for name, each in self.further.items() for note in each.notes())
+        return [*self.source.notes(), *self.notes, *further]
 
     def with_every_objective(self) -> "Setup":
         """Not only the arm's, since a served spec names its own."""
-        return dataclasses.replace(self, objectives=_objectives(self.config, self.config.losses))
+        return replace(self, objectives=_objectives(self.config, self.config.losses))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Further:
+    """A task that a run only scores."""
+
+    setup: Setup
+    """As for `harness eval` on it."""
+    settings: FurtherTask
+    trained_on: TaskSource
+
+    @classmethod
+    def of(cls, name: str, config: Config, trained_on: TaskSource) -> "Further":
+        key = f"eval.tasks.{name}"
+        node = dict(config.eval.tasks[name])
+        settings = _typed(key, FurtherTask, {each: node.pop(each) for each in vars(FurtherTask()) if each in node})
+        source, options = _source(key, node, config)
+        sampling = replace(config.sampling, max_new_tokens=settings.max_new_tokens)
+        own = replace(config, task=node, sampling=sampling, eval=replace(config.eval, tasks={}))
+        setup = Setup(config=own, source=source, judge=Verifier(), objectives={}, options=options)
+        return cls(setup=setup, settings=settings, trained_on=trained_on)
+
+    @cached_property
+    def _candidates(self) -> list[Task]:
+        split = self.settings.split
+        if split == "auto":
+            split = "heldout" if self.setup.source.has_own_heldout else "all"
+        return [task for each in get_args(Split) if split in (each, "all") for task in self.setup.tasks(each)]
+
+    @cached_property
+    def unseen(self) -> list[Task]:
+        """Without the prompts of the run's own training split."""
+        trained = {prompt_key(task.asked) for task in self.trained_on.tasks("train")}
+        return [task for task in self._candidates if prompt_key(task.asked) not in trained]
+
+    @property
+    def tasks(self) -> Sequence[Task]:
+        """None in a search, or where evaluation is off."""
+        limits = self.setup.config.eval
+        if 0 in (limits.limit, limits.heldout_limit):
+            return []
+        return self.unseen[: self.settings.limit or limits.limit]
+
+    def notes(self) -> list[str]:
+        seen = len(self._candidates) - len(self.unseen)
+        return [*self.setup.all_notes(), *([f"left out {counted(seen, 'task')} of the training split"] if seen else [])]
+
+
+def _without_unset(node: Any) -> Any:
+    """So that a run's identity holds only those of the shared keys that it uses."""
+    if not isinstance(node, dict):
+        return node
+    return {key: value for key, value in node.items() if key not in _UNSET or value not in (_UNSET[key], [])}
+
+
+def _source(key: str, node: Any, config: Config) -> tuple[TaskSource, TaskOptions]:
+    """A shared key that the class itself declares is the class's. `correct_at` is for both."""
+    declared = inspect.signature(_target(key, node, TaskSource)).parameters
+    shared = {name: node[name] for name in _UNSET if name in node and (name not in declared or name == "correct_at")}
+    options = _typed(key, TaskOptions, shared) if shared else TaskOptions()
+    source = _build(key, {name: node[name] for name in node if name in declared or name not in _UNSET}, TaskSource)
+    if options.rewards or options.system_prompt is not None or options.prompt_template is not None:
+        source = AdaptedTasks(source, options, config.train.steps)
+    return source, options
 
 
 def _objectives(config: Config, names: Iterable[str]) -> dict[str, Objective]:
@@ -74,8 +177,7 @@ def _route_loose_anchors(arm: ArmConfig, objectives: Mapping[str, Objective]) ->
                 arm.routes.setdefault(grade.value, []).append(name)
 
 
-def _build(key: str, node: Any, kind: Any) -> Any:
-    """An instance of the class that `node` names in `_target_`. A dataclass gets its arguments type-checked."""
+def _target(key: str, node: Any, kind: Any) -> Any:
     require(isinstance(node, dict) and "_target_" in node, key, "a mapping with a _target_", node)
     try:
         target = resolve_name(node["_target_"])
@@ -83,15 +185,23 @@ def _build(key: str, node: Any, kind: Any) -> Any:
         raise UserError(f"{key}._target_: cannot import {node['_target_']}: {error}") from error
     fits = isinstance(target, type) and issubclass(target, kind)
     require(fits, f"{key}._target_", f"a subclass of {kind.__name__}", node["_target_"])
+    return target
+
+
+def _build(key: str, node: Any, kind: Any) -> Any:
+    """An instance of the class that `node` names in `_target_`. A dataclass gets its arguments type-checked."""
+    target = _target(key, node, kind)
     arguments = {name: value for name, value in node.items() if name != "_target_"}
-    if not dataclasses.is_dataclass(target):
-        return target(**arguments)
+    return _typed(key, target, arguments) if dataclasses.is_dataclass(target) else target(**arguments)
+
+
+def _typed(key: str, target: Any, arguments: Mapping[str, Any]) -> Any:
     try:
         return OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(target), arguments))
     except OmegaConfBaseException as error:
         raise UserError(f"{key}.{error.full_key}: {str(error).splitlines()[0]}") from error
     except UserError as error:
-        names_a_field = str(error).partition(" ")[0] in {field.name for field in dataclasses.fields(target)}
+        names_a_field = str(error).partition(" ")[0] in {each.name for each in dataclasses.fields(target)}
         if names_a_field:  # one class may stand under several keys, and cannot know which
             raise UserError(f"{key}.{error}") from error
         raise

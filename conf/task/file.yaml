@@ -1,9 +1,12 @@
 _target_: harness.tasks.user_file.FileTasks
 path: ???
+validation_path: null
+heldout_path: null
+subset: null
+drop_overlap: false
 columns: {prompt: prompt, answer: answer, id: id, solution: solution, domain: domain}
 verifier: auto
 timeout_seconds: 60
-correct_at: 1
 encoding: null
 seed: 0
 heldout_fraction: 0.2

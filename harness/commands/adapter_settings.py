@@ -1,5 +1,6 @@
 """The settings that `adapter=` brings along, for `harness eval`, `run`, `plan` and `serve`."""
 
+import glob
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ from hydra.core.hydra_config import HydraConfig
 from omegaconf import OmegaConf
 
 from harness.adapter_files import adapter_folder, peft_config
+from harness.config import TaskOptions
 from harness.errors import require
 from harness.runs.folder import RunFolder
 
@@ -32,6 +34,7 @@ def with_adapter_settings(settings: dict[str, Any]) -> dict[str, Any]:
         _find_own_files(trained["task"], about.get("import_paths", ()))
         saved = {section: trained[section] for section in ("model", "task", "sampling", "eval")}
         saved["model"] |= {"name": peft["base_model_name_or_path"], "device": "auto"}
+        saved["eval"] |= {"samples": 1, "tasks": {}}  # what the run scored besides
         if "sandbox" in saved["task"]:  # that run's container is not this machine
             saved["task"]["sandbox"] = True
     saved["model"]["revision"] = peft.get("revision")
@@ -57,12 +60,21 @@ def with_adapter_settings(settings: dict[str, Any]) -> dict[str, Any]:
 def _find_own_files(task: dict[str, Any], folders: Sequence[str]) -> None:
     """The run's classes, data and verifier, from any working folder. `folders` starts with the run's own."""
     sys.path += [folder for folder in folders if folder not in sys.path]
-    for key in ("path", "verifier") if folders else ():
-        file = str(task.get(key) or "")
-        if key == "verifier":
-            file = file.rpartition(":")[0]
-        if file and Path(folders[0], file).exists() and Path(folders[0]) != Path.cwd():
-            task[key] = str(Path(folders[0], task[key]))
+    if not folders or Path(folders[0]) == Path.cwd():
+        return
+
+    def located(name: Any, *, is_function: bool = False) -> Any:
+        file = str(name).rpartition(":")[0] if is_function else str(name)
+        is_there = file and (Path(folders[0], file).exists() or glob.glob(str(Path(folders[0], file))))  # noqa: PTH207
+        return str(Path(folders[0], name)) if name and is_there else name
+
+    for key in task.keys() & {"path", "validation_path", "heldout_path"}:
+        task[key] = located(task[key])
+    if "verifier" in task:
+        task["verifier"] = located(task["verifier"], is_function=True)
+    if task.get("rewards"):
+        functions = TaskOptions(rewards=task["rewards"]).reward_functions
+        task["rewards"] = [located(each, is_function=True) for each in functions]
 
 
 def with_open_task_keys(arguments: Sequence[str]) -> list[str]:

@@ -12,7 +12,7 @@ from harness.errors import UserError, require
 from harness.records import Split, Task
 from harness.runs.folder import check_writable
 from harness.runs.lineage import trained_prompts
-from harness.runs.scoring import mean_reward, summary
+from harness.runs.scoring import leading_score, summary
 from harness.setup import Setup
 from harness.tasks.splits import prompt_key
 from harness.training.judging import check_ready
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 def _unseen(tasks: Sequence[Task], adapter: str) -> list[Task]:
     """Whatever the splits are now, without the prompts that the adapter's run trained on."""
     trained = trained_prompts(adapter)
-    unseen = [task for task in tasks if prompt_key(task.prompt) not in trained]
+    unseen = [task for task in tasks if prompt_key(task.asked) not in trained]
     if not unseen and tasks:
         raise UserError(f"adapter: {adapter} was trained on all of these tasks. To score them, use eval.split=all")
     if len(unseen) < len(tasks):
@@ -34,7 +34,9 @@ def _unseen(tasks: Sequence[Task], adapter: str) -> list[Task]:
 def evaluate_all(setups: Sequence[Setup]) -> list[float]:
     for setup in setups:
         require(setup.config.eval.limit != 0, "eval.limit", "above 0, or null, for `harness eval`", 0)
-        if not (setup.source.has_truth or setup.judge.stands_in_for_truth):
+        if setup.further:
+            raise UserError("eval.tasks is for `harness run`. Here, name each task in turn with task=")
+        if not setup.can_be_scored:
             raise UserError("task: it has no answers to score by. Name their column, or use judge=teacher")
         check_ready(setup)
         check_writable(Path(setup.config.out, "eval"))
@@ -43,8 +45,8 @@ def evaluate_all(setups: Sequence[Setup]) -> list[float]:
 
 def _evaluate(setup: Setup) -> float:
     from harness.engine.engine import Engine
-    from harness.training.context import check_fits
     from harness.training.evaluation import Evaluation, Evaluator
+    from harness.training.fitting import Fitter
 
     config = setup.config
     split = cast(Split | Literal["all"], setup.config.eval.split)
@@ -52,10 +54,13 @@ def _evaluate(setup: Setup) -> float:
     tasks = [task for each in splits for task in setup.source.distinct_tasks(each)]
     if config.adapter is not None and split in ("heldout", "validation"):
         tasks = _unseen(tasks, config.adapter)
-    tasks = tasks[: config.eval.limit]
     require(bool(tasks), "eval.split", "a split that has tasks", split)
     engine = Engine(config.model, config.lora, config.engine)
-    check_fits(engine.tokenizer, engine.context_tokens, tasks, config.sampling.max_new_tokens)
+    setup = Fitter(engine.tokenizer, engine.context_tokens).fit(setup)
+    for note in setup.all_notes():
+        print(f"Note: {note}")
+    tasks = [task for task in tasks if task.id not in setup.too_long][: config.eval.limit]
+    require(bool(tasks), "eval.split", "a split with tasks that are short enough", split)
     adapter = None if config.adapter is None else engine.load_adapter(adapter_folder(config.adapter))
     evaluation = Evaluation(setup, adapter, split, tasks, config.eval.samples, asks_judge=True)
     rows = Evaluator(engine).score([evaluation], "Scoring")[0].result()
@@ -67,7 +72,7 @@ def _evaluate(setup: Setup) -> float:
     except OSError as error:
         raise UserError(f"out: cannot write the replies in {config.out}: {error.strerror}") from error
     log.info("Replies are in %s", path)
-    return mean_reward(rows)
+    return leading_score(rows)
 
 
 def _write_next(out: Path, text: str) -> Path:

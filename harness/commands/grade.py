@@ -14,6 +14,7 @@ from harness.records import Judgement, Response, Task
 from harness.runs.scoring import summary, verdict_columns
 from harness.setup import Setup
 from harness.tasks.datafile import Row, read_rows
+from harness.tasks.rewards import NONE_APPLIES
 from harness.training.judging import check_ready, judge_responses, truth_of
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,8 @@ def _grade(setup: Setup) -> None:
     if out.exists() and (out.samefile(samples) or not _holds_grades(out)):
         raise UserError(f"out: {out} exists and is not an earlier output of `harness grade`. Choose another out")
     check_ready(setup)
+    if setup.source.reads_tokens:
+        responses = _tokenized(responses, setup)
     try:
         out.parent.mkdir(parents=True, exist_ok=True)
         with atomic_write(out) as file:
@@ -52,8 +55,16 @@ def _grade(setup: Setup) -> None:
         raise UserError(f"out: cannot write {out}: {error.strerror}") from error
     print("\n".join([f"{len(rows)} replies in {samples}", *summary(rows)]))
     log.info("Grades are in %s", out)
-    if errors := [row["reason"] for row in rows if row["grade"] is None]:
-        raise RunsFailed(f"{len(errors)} of {len(rows)} replies got no grade, the first because: {errors[0]}")
+    if errors := [row["reason"] for row in rows if row["grade"] is None] + _reward_errors(rows):
+        raise RunsFailed(f"{len(errors)} of {len(rows)} replies got no grade or reward, the first because: {errors[0]}")
+
+
+def _tokenized(responses: Sequence[Response], setup: Setup) -> list[Response]:
+    from harness.engine.tokenizer import load_tokenizer
+    from harness.training.replies import with_tokens
+
+    tokenizer = load_tokenizer(setup.config.model, [])
+    return [with_tokens(response, tokenizer) for response in responses]
 
 
 def _graded(setup: Setup, responses: Sequence[Response]) -> list[dict[str, Any]]:
@@ -81,6 +92,10 @@ def _response(row: Row, tasks: Mapping[str, Task]) -> Response:
         raise row.error(f"its {column} is longer than the limit of {LONGEST_REPLY:,} characters")
     truncated = (row.text("truncated") or "").lower() == "true"
     return Response(tasks[task_id], given[column], truncated, form=_FORMS[column])
+
+
+def _reward_errors(rows: Sequence[Mapping[str, Any]]) -> list[str]:
+    return [row["no_reward"] for row in rows if row.get("no_reward") not in (None, NONE_APPLIES)]
 
 
 def _holds_grades(path: Path) -> bool:

@@ -10,7 +10,7 @@ from harness.engine.footprint import Footprint
 from harness.runs.twins import twins
 from harness.setup import Setup
 from harness.sweep.checks import checked_runs
-from harness.sweep.liveness import dead_objectives, live_objectives, refusal, requested
+from harness.sweep.liveness import dead_objectives, live_objectives, refusal, requested, unread_rewards
 from harness.sweep.placement import variant_labels
 from harness.wording import counted
 
@@ -27,8 +27,8 @@ def print_plan(setups: Sequence[Setup]) -> list[None]:
     checks = [check_prompts(models[name], config) for name, config in described.items() if isinstance(config, dict)]
     placed, _ = checked_runs(setups)
     descriptions = {id(setup): run.description for setup, run in zip(setups, placed, strict=True)}
-    for check in checks:
-        check.result()
+    notes = [note for setup in setups for note in setup.all_notes()]
+    notes += [note for check in checks for note in check.result()]
 
     arms: dict[str, list[Setup]] = defaultdict(list)
     for setup, label in zip(setups, variant_labels([setup.config for setup in setups]), strict=True):
@@ -41,6 +41,7 @@ def print_plan(setups: Sequence[Setup]) -> list[None]:
     if len(arms) > 1 and not alike:
         lines.append("No two arms are the same method.")
 
+    lines += [f"Note: {note}" for note in dict.fromkeys(notes)]
     lines += [_cost(runs, described[name]) for name, runs in models.items()]
     print("\n".join(lines))
     return [None] * len(setups)
@@ -67,6 +68,8 @@ def _arm_lines(label: str, runs: Sequence[Setup]) -> Iterator[str]:
         yield f"  {arm.updates_per_batch} updates on each batch."
     if arm.refill_rounds:
         yield f"  Prompts with equal rewards are replaced, in up to {counted(arm.refill_rounds, 'more round')} a step."
+    if note := unread_rewards(setup):
+        yield f"  Note: {note}"
     if reason := refusal(setup):
         yield f"  harness run refuses this arm: {reason}"
     yield ""
@@ -88,11 +91,10 @@ def _cost(runs: Sequence[Setup], described: dict[str, Any] | str) -> str:
         cached += rollouts * (prompt_tokens + config.sampling.max_new_tokens)
         if config.eval.limit != 0:
             points = -(-config.train.steps // (config.eval.every or config.train.steps))
-            heldout, validation = (
-                run.source.distinct_tasks(split)[: config.eval.limit] for split in ("heldout", "validation")
-            )
-            tasks = len(heldout) + points * len(validation[: config.eval.validation_limit])
-            evaluated += tasks * config.sampling.max_new_tokens
+            heldout_replies = 1 if config.eval.samples == 1 else 1 + config.eval.samples
+            replies = heldout_replies * len(run.scored_tasks("heldout")) + points * len(run.scored_tasks("validation"))
+            evaluated += replies * config.sampling.max_new_tokens
+            evaluated += sum(len(each.tasks) * each.settings.max_new_tokens for each in run.further.values())
     model = runs[0].config.model
     return (
         f"\n{counted(len(runs), 'run')} on {model.name}\n"

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from harness.errors import RunsFailed
 from harness.runs.folder import RunFolder
-from harness.runs.scoring import mean_reward
+from harness.runs.scoring import leading_score
 from harness.setup import Setup
 from harness.sweep.checks import checked_runs
 from harness.sweep.dispatch import Dispatch, train_here
@@ -19,7 +19,7 @@ log = logging.getLogger(__name__)
 
 
 def run_sweep(setups: Sequence[Setup], dispatch: Dispatch = train_here) -> list[float | None]:
-    """Each run's mean reward on the validation split, which is its accuracy unless the task gives numbers."""
+    """Each run's score on the validation split: its accuracy, or its mean reward where that is all the task gives."""
     refuse_dead_arms(setups)
     placed, unfinished = checked_runs(setups, runs_here=dispatch is train_here)
     runs = {run.path: run for run in placed}
@@ -63,4 +63,4 @@ def _validation_score(folder: RunFolder) -> float | None:
     assert folder.last_finish
     last = ("validation", folder.description.get("kept_step", folder.last_finish["steps"]))
     rows = [row for row in folder.rows("evals") if (row["split"], row["step"]) == last]
-    return mean_reward(rows) if rows else None
+    return leading_score(rows) if rows else None

@@ -113,7 +113,7 @@ def _service(setup: Setup, path: Path) -> Iterator["Service"]:
     from harness.serve.service import Service
     from harness.serve.store import Store
     from harness.serve.trainer import ServedRun, Trainer
-    from harness.training.context import check_fits
+    from harness.training.context import Room, check_fits
     from harness.training.opening import Opener, describe
 
     config = setup.config
@@ -122,7 +122,7 @@ def _service(setup: Setup, path: Path) -> Iterator["Service"]:
     gate = GateSet(setup, config.serve.gate) if config.serve.gated else None
     engine = Engine(config.model, config.lora, config.engine)
     if gate:
-        check_fits(engine.tokenizer, engine.context_tokens, gate.tasks, gate.max_new_tokens)
+        check_fits(engine.tokenizer, Room(engine.context_tokens, gate.max_new_tokens), gate.tasks)
     opener = Opener(engine)
     opener.start_of(setup)  # now, so that an adapter that does not fit leaves no folder behind
     if config.adapter is not None:

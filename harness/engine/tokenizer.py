@@ -3,7 +3,7 @@
 import copy
 import re
 import threading
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from harness.errors import loading_model
 from harness.records import Messages, Reply, Tokens
 
 _HIDDEN = "\x00control\x00"
+_TEXTS_AT_A_TIME = 1024
 
 
 def _any_of(texts: Iterable[str]) -> re.Pattern[str]:
@@ -46,6 +47,7 @@ class ChatTokenizer:
         self._opening = first if first == (tokenizer.bos_token_id,) else ()
         added = tokenizer.added_tokens_decoder
         controls = {token: added[token].content for token in added if added[token].special}
+        self._control_tokens = frozenset(controls)
         self._control = _any_of(controls.values())
         self._control_in_reply = _any_of(
             text
@@ -65,6 +67,14 @@ class ChatTokenizer:
     def encode(self, text: str) -> Tokens:
         """Plain text: a control token spelled out in it stays text."""
         return self._encode(text, split_special_tokens=True)
+
+    def lengths(self, texts: Sequence[str]) -> Iterator[int]:
+        """Of `encode` for each, in batches, which are much faster."""
+        for start in range(0, len(texts), _TEXTS_AT_A_TIME):
+            with self._lock:
+                batch = list(texts[start : start + _TEXTS_AT_A_TIME])
+                encoded = self._tokenizer(batch, add_special_tokens=False, split_special_tokens=True, verbose=False)
+            yield from map(len, encoded["input_ids"])
 
     def _encode(self, text: str, **options: bool) -> Tokens:
         with self._lock:
@@ -90,6 +100,12 @@ class ChatTokenizer:
             if stop in text:
                 text = text.partition(stop)[0].rstrip()
         return text
+
+    def text_without_controls(self, tokens: Tokens) -> str | None:
+        """`reply_text` without control tokens, or None if it has none."""
+        kept = tuple(token for token in tokens if token not in self._control_tokens)
+        closing = len(tokens) - 1 if tokens and tokens[-1] in self.end_tokens else len(tokens)
+        return None if self._control_tokens.isdisjoint(tokens[:closing]) else self.reply_text(kept)
 
     def encode_reply(self, text: str) -> Tokens:
         turns = self._turns

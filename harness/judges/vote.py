@@ -29,12 +29,12 @@ class Vote(Judge):
 
     def attach(self, source: TaskSource, k: int) -> None:
         require(k >= self.min_votes, "sampling.k", f"at least judge.min_votes, {self.min_votes}", k)
-        votes = type(source).ballots is not TaskSource.ballots
-        require(votes, "task", "one that defines `ballots`, for judge=vote", type(source).__name__)
+        votes = type(source.origin).ballots is not TaskSource.ballots
+        require(votes, "task", "one that defines `ballots`, for judge=vote", type(source.origin).__name__)
         self._source = source
 
     def judge(self, rollouts: Sequence[Rollout], truth: Sequence[Judgement], rng: Random) -> Sequence[Judgement]:
-        blind = [replace(each.response, task=replace(each.task, answer="", solution="")) for each in rollouts]
+        blind = [replace(each.response, task=replace(each.task, answer="", solution="", row={})) for each in rollouts]
         ballots = self._source.ballots(blind)
         voters = defaultdict(list)
         for index, rollout in enumerate(rollouts):

@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -12,7 +12,7 @@ from harness.cache import atomic_write, cache_folder, file_version, hub_revision
 from harness.config import Config
 from harness.records import Split
 from harness.runs.identity import GRADER, is_built_in
-from harness.runs.user_code import source_behind
+from harness.runs.user_code import function_behind, source_behind
 from harness.setup import Setup
 from harness.tasks import TaskSource
 
@@ -30,11 +30,18 @@ def describe_runs(setups: Sequence[Setup]) -> list[dict[str, Any]]:
     """Each run as `harness.runs.identity` compares it. Loads no model, and reads what runs share once."""
     data = {repr(setup.config.task): setup.source for setup in setups}
     checksums = {key: (data_checksum(source), _data_parts(source)) for key, source in data.items()}
+    columns = {key: source.column_checksums() for key, source in data.items()}
+    further = {repr(setup.config.eval.tasks): setup for setup in setups}
+    further_contents = {key: dict(_further(setup)) for key, setup in further.items()}
     return [
         {
             "config": dataclasses.asdict(setup.config),
             "data_checksum": checksums[repr(setup.config.task)][0],
-            "contents": checksums[repr(setup.config.task)][1] | _weights(setup.config) | dict(_own_code(setup)),
+            "contents": checksums[repr(setup.config.task)][1]
+            | _weights(setup.config)
+            | dict(_own_code(setup))
+            | _functions(setup, columns[repr(setup.config.task)])
+            | further_contents[repr(setup.config.eval.tasks)],
             "model": {"revision": hub_revision(setup.config.model.name, setup.config.model.revision)},
             "grader": GRADER,
             "import_paths": setup.import_paths,
@@ -44,9 +51,9 @@ def describe_runs(setups: Sequence[Setup]) -> list[dict[str, Any]]:
 
 
 def data_checksum(source: TaskSource) -> str:
-    splits = {
-        split: [(task.id, task.conversation, task.answer) for task in source.tasks(split)] for split in get_args(Split)
-    }
+    """Before any template, which is a setting."""
+    tasks = source.origin.tasks
+    splits = {split: [(task.id, task.conversation, task.answer) for task in tasks(split)] for split in get_args(Split)}
     return _checksum(splits)
 
 
@@ -83,7 +90,10 @@ def file_checksum(path: Path) -> str:
 def _own_code(setup: Setup) -> Iterator[tuple[str, str]]:
     """The user's classes and functions that the run uses, and the files that those classes' settings name."""
     config = setup.config
-    parts: dict[str, tuple[object, Any]] = {"task": (setup.source, config.task), "judge": (setup.judge, config.judge)}
+    parts: dict[str, tuple[object, Any]] = {
+        "task": (setup.source.origin, config.task),
+        "judge": (setup.judge, config.judge),
+    }
     for name, weight in config.arm.weights.items():
         if weight:
             parts[f"losses.{name}"] = setup.objectives[name], config.losses[name]
@@ -93,5 +103,21 @@ def _own_code(setup: Setup) -> Iterator[tuple[str, str]]:
             for name, value in settings.items():
                 if isinstance(value, str) and len(value.encode()) < 255 and Path(value).expanduser().is_file():
                     yield f"{key}.{name}", file_checksum(Path(value).expanduser())
-    for name, source in setup.source.own_functions().items():
-        yield f"task.{name}", _checksum(source_behind(*source))
+
+
+def _functions(setup: Setup, columns: Mapping[str, str]) -> dict[str, str]:
+    """By setting, its functions' code and the columns that it reads."""
+    parts = {name: [checksum] for name, checksum in columns.items()}
+    if "prompt_template" in parts:
+        parts["prompt_template"].append(str(setup.options.prompt_template))
+    for name, functions in setup.source.own_functions().items():
+        parts.setdefault(name, []).extend(text for function in functions for text in function_behind(*function))
+    return {f"task.{name}": _checksum(own) for name, own in parts.items()}
+
+
+def _further(setup: Setup) -> Iterator[tuple[str, str]]:
+    for name, further in setup.further.items():
+        source = further.setup.source
+        own_class = [] if is_built_in(further.setup.config.task["_target_"]) else source_behind(type(source.origin))
+        functions = _functions(further.setup, source.column_checksums())
+        yield f"eval.tasks.{name}", _checksum([data_checksum(source), source.tests_checksum(), own_class, functions])

@@ -25,7 +25,7 @@ DATA_PARTS = ("solutions", "domains", "tests")
 # These change where and how fast a run goes, not what it learns or how it is scored.
 _INCIDENTAL = {
     *("seed", "out", "samples", "wandb", "engine", "serve", "model.device", "arm.declared_drops"),
-    *("train.judge_patience", "train.gradient_shares_every", "train.checkpoint_every", "eval.samples", "eval.split"),
+    *("train.judge_patience", "train.gradient_shares_every", "train.checkpoint_every", "eval.split"),
     *("task.sandbox", "task.workers", "judge.api_key_env", "judge.concurrency", "judge.retries", "judge.cache"),
     *("judge.timeout_seconds", "task.timeout_seconds", "arm.own_settings", "train.kl_every"),
 }
@@ -39,7 +39,9 @@ _SWITCHES = {
 }
 """Each key counts only while the other is on."""
 _OFF = ("false", "null", "none", "0")
-_WHERE_THE_DATA_IS = ("task.path", "task.encoding", "task.columns.")
+_WHERE_THE_DATA_IS = (
+    *("task.path", "task.validation_path", "task.heldout_path", "task.subset", "task.encoding", "task.columns."),
+)
 
 
 def method_settings(config: Mapping[str, Any], also_used: Collection[str] = ()) -> dict[str, str]:
@@ -173,5 +175,9 @@ def _changed(key: str, value: str) -> str:
         return f"the data's {key} have changed"
     if key == "adapter":
         return f"the adapter that it starts from has changed ({value})"
+    if key.startswith("eval.tasks."):
+        return f"the data or code of {key} has changed"
+    if key in ("task.rewards", "task.prompt_template"):
+        return f"{key}, or the code or columns that it reads, has changed ({value})"
     what = "weights, config or tokenizer have" if key == "model.name" else "code or file has"
     return f"the {what} changed in {key} ({value})"

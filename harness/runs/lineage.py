@@ -15,6 +15,6 @@ def trained_prompts(adapter: str) -> set[str]:
     while path not in visited:
         visited.add(path)
         run = RunFolder(path)
-        prompts |= {prompt_key(row["prompt"]) for row in run.rows("rollouts")}
+        prompts |= {prompt_key(row.get("question") or row["prompt"]) for row in run.rows("rollouts")}
         path = Path(run.description.get("started_from") or path)
     return prompts

@@ -20,7 +20,7 @@ import wandb
 
 from harness.config import WandbConfig
 from harness.runs.folder import RunFolder, flat, run_folders
-from harness.runs.scoring import accuracy, mean_reward
+from harness.runs.scoring import accuracy, mean_reward, numeric_means, pass_rates
 
 log = logging.getLogger(__name__)
 
@@ -74,6 +74,10 @@ def history(folder: RunFolder, read: Mapping[str, int] | None = None) -> dict[in
         scored[row["step"], row["split"]].append(row)
     for (step, split), own in scored.items():
         rows[step] |= {"step": step, f"{split}/accuracy": accuracy(own), f"{split}/reward": mean_reward(own)}
+        functions = numeric_means(row.get("rewards") for row in own)
+        rows[step] |= {f"{split}/rewards/{name}": mean for name, mean in functions.items()}
+        if "sample" in own[0]:
+            rows[step] |= {f"{split}/pass@{k}": rate for k, rate in pass_rates(own).items()}
     return rows
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from harness.records import Drop, Entry, Grade, Judgement, Rollout, Span
 from harness.routing import Routed
+from harness.runs.scoring import numeric_means
 
 Rows = list[dict[str, Any]]
 RouteKey = tuple[str, int, str]
@@ -68,6 +69,7 @@ class StepRecord:
                 "task_id": rollout.task.id,
                 "sample": rollout.sample,
                 "prompt": rollout.task.prompt,
+                **({"question": rollout.task.question} if rollout.task.asked != rollout.task.prompt else {}),
                 "text": rollout.text,
                 "tokens": len(rollout.reply.tokens),
                 "truncated": rollout.reply.truncated,
@@ -154,7 +156,7 @@ class StepRecord:
         return rows
 
     def _judge_counts(self) -> dict[str, Any]:
-        graded = sum(judgement.grade is not None for judgement in self.judgements)
+        graded = sum(judgement.failure is None for judgement in self.judgements)
         counts: Counter[str] = Counter(graded=graded, errors=len(self.judgements) - graded)
         for truth, judgement in zip(self.truth, self.judgements, strict=True):
             counts.update({name: int(judgement.details[name]) for name in _TEACHER_COUNTS if name in judgement.details})
@@ -175,6 +177,7 @@ class StepRecord:
             "ambiguous_rate": _rate(self.truth, Grade.AMBIGUOUS),
             "reward": _mean_reward(self.judgements),
             "true_reward": _mean_reward(self.truth),
+            **self._reward_means(),
             "entropy": self._entropy(),
             "kl_from_base": self.kl_from_base,
             "cut_off_rate": fmean(rollout.reply.truncated for rollout in self.rollouts),
@@ -196,6 +199,11 @@ class StepRecord:
             **({"clipped_tokens": self._clipped_by_objective()} if self.updates > 1 else {}),
             **self.origin,
         }
+
+    def _reward_means(self) -> dict[str, dict[str, float]]:
+        keys = ("rewards", "reward_extras")
+        means = {key: numeric_means(truth.details.get(key) for truth in self.truth) for key in keys}
+        return {key: own for key, own in means.items() if own}
 
     def _entropy(self) -> float | None:
         """Per token. A reply that a user wrote has none."""

@@ -2,13 +2,18 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
 from harness.records import Grade, Judgement
 
 Row = Mapping[str, Any]
+
+SAMPLED = "heldout_samples"
+"""The `split` of the replies that `eval.samples` asks for."""
+FURTHER = "task/"
+"""Before a name in `eval.tasks`, the `split` of that task's replies."""
 
 
 def verdict_columns(verdict: Judgement) -> dict[str, Any]:
@@ -20,19 +25,50 @@ def pass_at(k: int, samples: int, correct: int) -> float:
     return 1 - math.comb(samples - correct, k) / math.comb(samples, k)
 
 
+def reported_ks(samples: int) -> list[int]:
+    """1, 2, 4 and so on, and the number of samples itself."""
+    return sorted({samples, *(2**power for power in range(samples.bit_length()))})
+
+
+def pass_rates(rows: Sequence[Row]) -> dict[int, float]:
+    """By k, for rows with equally many samples of each task."""
+    correct = Counter(row["task_id"] for row in rows if row["grade"] == Grade.CORRECT)
+    samples = Counter(row["task_id"] for row in rows)
+    ks = reported_ks(min(samples.values()))
+    return {k: fmean(pass_at(k, count, correct[task]) for task, count in samples.items()) for k in ks}
+
+
 def accuracy(rows: Sequence[Row]) -> float:
     return fmean(row["grade"] == Grade.CORRECT for row in rows)
 
 
 def reward_of(row: Row) -> float | None:
-    """None without a grade. A row that records no reward has that of its grade."""
-    return None if row["grade"] is None else float(row.get("reward", row["grade"] == Grade.CORRECT))
+    """None without a grade, or where no function gave one. A row that records no reward has that of its grade."""
+    if row["grade"] is None or row.get("no_reward"):
+        return None
+    return float(row.get("reward", row["grade"] == Grade.CORRECT))
 
 
 def mean_reward(rows: Sequence[Row]) -> float:
-    """A reply that got no grade counts as 0, or as the lowest reward among the others if that is less."""
+    """A reply that got none counts as 0, or as the lowest reward among the others if that is less."""
     rewards = [reward for row in rows if (reward := reward_of(row)) is not None]
     return (sum(rewards) + min([0.0, *rewards]) * (len(rows) - len(rewards))) / len(rows)
+
+
+def leading_score(rows: Sequence[Row]) -> float:
+    """What a choice between adapters goes by: the reward, unless there is a ground truth apart from it."""
+    has_truth_apart = "rewards" in rows[0] and rows[0].get("graded_by") != "reward"
+    return accuracy(rows) if has_truth_apart else mean_reward(rows)
+
+
+def numeric_means(mappings: Iterable[Mapping[str, Any] | None]) -> dict[str, float]:
+    """By key, over the values that are numbers, as of each reward function where it applies."""
+    values = defaultdict(list)
+    for mapping in filter(None, mappings):
+        for key, value in mapping.items():
+            if isinstance(value, int | float) and math.isfinite(value):
+                values[key].append(value)
+    return {key: fmean(own) for key, own in values.items()}
 
 
 def summary(rows: Sequence[Row]) -> Iterator[str]:
@@ -48,6 +84,10 @@ def summary(rows: Sequence[Row]) -> Iterator[str]:
 
     if any(reward_of(row) not in (None, row["grade"] == Grade.CORRECT) for row in rows):
         yield f"  {'mean reward':<14}{mean_reward(rows):>7.4g}"
+    for name, mean in numeric_means(row.get("rewards") for row in rows).items():
+        yield f"    {name:<12}{mean:>7.4g}"
+    if missing := [row["no_reward"] for row in rows if row.get("no_reward")]:
+        yield f"  {len(missing)} replies got no reward, the first because {missing[0]}"
 
     by_task: dict[str, list[Row]] = defaultdict(list)
     for row in rows:

@@ -5,10 +5,11 @@ Comments, layout, docstrings and unrelated definitions are left out, so that edi
 
 import ast
 import inspect
+import re
 import sys
 import sysconfig
 from collections.abc import Collection, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from importlib.machinery import PathFinder
 from importlib.util import resolve_name
 from pathlib import Path
@@ -16,6 +17,7 @@ from types import CodeType, ModuleType
 
 from harness.cache import file_version
 from harness.python_source import DEFINITIONS, IMPORTS, binds, needed_for, reads
+from harness.tasks.functions import GIVEN
 
 _LOOKS_UP_BY_NAME = {"globals", "eval", "exec", "vars"}
 
@@ -32,6 +34,55 @@ def source_behind(owner: type | ModuleType, name: str = "") -> list[str]:
         return [name, *(text for each in own for text in _compiled(each.__code__))]
     package = module.__name__.partition(".")[0]
     return [name, *_walk(Path(file), module.__package__ or "", {name.partition(".")[0]}, package, set())]
+
+
+def function_behind(module: ModuleType, name: str) -> list[str]:
+    """Of a function that a setting names, or that `api.run` was handed."""
+    return [name, *_held(getattr(module, name), set())] if module is GIVEN else source_behind(module, name)
+
+
+def _held(value: object, seen: set[int]) -> Iterator[str]:
+    """What an object in memory computes: its code, and the constants and functions that it holds or looks up.
+
+    Lists and dicts count for nothing, since a function may well log its calls in one.
+    """
+    if isinstance(value, bool | int | float | str | bytes | re.Pattern | None):
+        yield repr(value)
+    elif id(value) not in seen:
+        seen.add(id(value))
+        if inspect.isfunction(value) and not _is_installed(value.__code__.co_filename):
+            yield from _compiled(value.__code__)
+        elif callable(value):
+            yield getattr(value, "__qualname__", type(value).__qualname__)
+        for part in _parts(value):
+            yield from _held(part, seen)
+
+
+def _parts(value: object) -> list[object]:
+    if isinstance(value, tuple):
+        return list(value)
+    if isinstance(value, partial):
+        return [value.func, *value.args, *value.keywords.items()]
+    if inspect.ismethod(value):
+        return [value.__func__, *getattr(value.__self__, "__dict__", {}).items()]
+    if inspect.isfunction(value):
+        own = not _is_installed(value.__code__.co_filename)
+        looked_up = [value.__globals__.get(name) for name in _names_in(value.__code__)] if own else []
+        closed_over = inspect.getclosurevars(value).nonlocals.values()
+        return [value.__defaults__, *(value.__kwdefaults__ or {}).items(), *closed_over, *looked_up]
+    if callable(value) and not isinstance(value, type):
+        return [type(value).__call__, *getattr(value, "__dict__", {}).items()]
+    return []
+
+
+def _names_in(code: CodeType) -> list[str]:
+    inner = (name for each in code.co_consts if isinstance(each, CodeType) for name in _names_in(each))
+    return [*code.co_names, *inner]
+
+
+def _is_installed(file: str) -> bool:
+    libraries = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
+    return "site-packages" in file or "dist-packages" in file or file.startswith(libraries)
 
 
 def _compiled(code: CodeType) -> Iterator[str]:
@@ -128,7 +179,4 @@ def _users_file(module: str, own_package: str) -> Path | None:
             folders = list(spec.submodule_search_locations or ())
     if not (origin and origin.endswith(".py")):
         return None
-    is_installed = (
-        "site-packages" in origin or "dist-packages" in origin or origin.startswith(sysconfig.get_path("purelib"))
-    )
-    return Path(origin) if top == own_package or not is_installed else None
+    return Path(origin) if top == own_package or not _is_installed(origin) else None

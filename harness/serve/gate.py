@@ -35,7 +35,7 @@ class GateSet:
             self.tasks = list(source.tasks("validation")[: gate.tasks])
         else:
             source = FileTasks(path=gate.path, verifier=gate.verifier, sandbox=config.task.get("sandbox", True))
-            self.tasks = sorted(distinct(tuple(source.all_tasks())), key=lambda task: task.id)
+            self.tasks = sorted(distinct(source.all_tasks()), key=lambda task: task.id)
         self.prompts = {prompt_key(task.messages or (("user", task.prompt),)) for task in self.tasks}
         if not source.has_truth:
             raise UserError(f"serve.gate.path: {gate.path} has no answers to score by")
@@ -48,7 +48,7 @@ class GateSet:
         self.max_new_tokens = gate.max_new_tokens or (config.sampling.max_new_tokens if gate.path else _LOGIC_TOKENS)
         sampling = replace(config.sampling, max_new_tokens=self.max_new_tokens)
         self._setup = replace(setup, config=replace(config, sampling=sampling), source=source)
-        code = [source_behind(*function) for function in source.own_functions().values()]
+        code = [source_behind(*function) for functions in source.own_functions().values() for function in functions]
         scoring = (self.tasks, gate.verifier, code, GRADER, self.max_new_tokens)
         self.checksum = hashlib.sha256(repr(scoring).encode()).hexdigest()
 

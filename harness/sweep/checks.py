@@ -26,7 +26,7 @@ def checked_runs(setups: Sequence[Setup], *, runs_here: bool = True) -> tuple[li
         if config.train.keep_best:
             _check_can_validate(setup)
     for source in {repr(each.config.task): each.source for each in setups if each.config.eval.limit != 0}.values():
-        _refuse_leaks(source)
+        _refuse_leaks(source.origin)
     for setup in {repr((each.config.adapter, each.config.task, each.config.eval)): each for each in setups}.values():
         _refuse_seen_tasks(setup)
     placed = place(setups)
@@ -38,9 +38,7 @@ def checked_runs(setups: Sequence[Setup], *, runs_here: bool = True) -> tuple[li
 
 
 def _check_can_validate(setup: Setup) -> None:
-    limits = setup.config.eval
-    can_grade = setup.source.has_truth or setup.judge.stands_in_for_truth
-    if not (can_grade and setup.source.distinct_tasks("validation")[: limits.limit][: limits.validation_limit]):
+    if not (setup.can_be_scored and setup.scored_tasks("validation")):
         raise UserError("train.keep_best: it needs validation tasks with answers, and eval's limits above 0")
 
 
@@ -52,11 +50,14 @@ def _refuse_seen_tasks(setup: Setup) -> None:
     trained = trained_prompts(adapter)
     scored: tuple[Split, ...] = ("heldout", "validation")
     for split in scored:
-        if seen := [task.id for task in setup.source.tasks(split) if prompt_key(task.prompt) in trained]:
+        if seen := [task.id for task in setup.source.tasks(split) if prompt_key(task.asked) in trained]:
             raise UserError(
                 f"adapter: {adapter} was trained on {counted(len(seen), 'task')} of this run's {split} split, such as "
                 f"{seen[0]}. Use the task settings and task.seed of its own run"
             )
+    for name, further in setup.further.items():
+        if seen := [task.id for task in further.tasks if prompt_key(task.asked) in trained]:
+            raise UserError(f"adapter: {adapter} was trained on {seen[0]} of eval.tasks.{name}, which is to be scored")
 
 
 def _refuse_leaks(source: TaskSource) -> None:

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 
 from harness.errors import UserError
+from harness.judges import Binary, Coin
+from harness.judges.teacher import Teacher
+from harness.judges.vote import Vote
 from harness.routing import missing_input
 from harness.runs.twins import reads_rewards
 from harness.schedules import weight_factors
@@ -62,6 +65,21 @@ def refusal(setup: Setup) -> str | None:
     if arm.length_penalty and not any(reads_rewards(setup.config.losses[name]) for name in live_objectives(setup)):
         return "arm.length_penalty changes rewards, and none of the arm's objectives reads them"
     return None
+
+
+def unread_rewards(setup: Setup) -> str | None:
+    """Says so if the run's reward functions are measured, and not trained on as numbers."""
+    if not setup.options.rewards:
+        return None
+    if type(setup.judge) in (Coin, Vote, Teacher) or (type(setup.judge) is Binary and setup.source.origin.has_truth):
+        return "task.rewards are only measured, since the arm trains on its own judge's grades"
+    if type(setup.judge) is not Binary and any(
+        reads_rewards(setup.config.losses[name]) for name in live_objectives(setup)
+    ):
+        return None
+    if setup.source.origin.has_truth:
+        return "task.rewards are only measured, since the arm's objectives go by the ground truth's grades"
+    return f"the arm's objectives see only whether a reward reaches task.correct_at ({setup.options.correct_at:g})"
 
 
 def refuse_dead_arms(setups: Sequence[Setup]) -> None:

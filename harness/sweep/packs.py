@@ -7,15 +7,19 @@ import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from typing import Any
 
 from harness.engine.engine import Engine
 from harness.errors import UserError
 from harness.loop import train_pack
 from harness.runs.folder import RunFolder, locked, now
+from harness.setup import Setup
+from harness.sweep.liveness import unread_rewards
 from harness.sweep.placement import Placed, has_work
 from harness.training.checkpoints import Checkpoint, resume_points
-from harness.training.context import check_fits
 from harness.training.evaluation import Evaluator
+from harness.training.fitting import Fitter
 from harness.training.opening import Opener, describe
 from harness.training.regrading import is_graded_differently, regrade
 
@@ -31,10 +35,13 @@ def train_on_one_model(group: Sequence[Placed]) -> None:
     config = group[0].setup.config
     engine = Engine(config.model, config.lora, config.engine)
     log.info("%(name)s on %(device)s in %(dtype)s", engine.description)
-    for setup in {repr((run.setup.config.task, run.setup.config.sampling)): run.setup for run in group}.values():
-        check_fits(
-            engine.tokenizer, engine.context_tokens, setup.source.all_tasks(), setup.config.sampling.max_new_tokens
-        )
+    fitter = Fitter(engine.tokenizer, engine.context_tokens)
+    group = [
+        replace(run, setup=fitter.fit(run.setup, training_tasks=run.setup.config.train.prompts_per_step))
+        for run in group
+    ]
+    for note in dict.fromkeys(note for run in group for note in run.setup.all_notes()):
+        log.warning("Note: %s", note)
     todo = {}
     descriptions = {}
     for placed in group:
@@ -43,7 +50,7 @@ def train_on_one_model(group: Sequence[Placed]) -> None:
             if has_work(placed):
                 todo[folder] = placed
                 place = {"position": placed.position, "siblings": placed.siblings}
-                descriptions[folder] = describe(folder, placed.description, engine) | place
+                descriptions[folder] = describe(folder, placed.description, engine) | place | _data_record(placed.setup)
             _bring_to_one_grader(folder, placed, engine, goes_on=folder in todo)
     points = resume_points({folder: placed.setup.config.train.steps for folder, placed in todo.items()})
     evaluator = Evaluator(engine)
@@ -56,6 +63,13 @@ def train_on_one_model(group: Sequence[Placed]) -> None:
         with _locking(pack), opener.closing():
             runs = [opener.open(todo[folder].setup, folder, descriptions[folder], points[folder]) for folder in pack]
             train_pack(engine, evaluator, runs)
+
+
+def _data_record(setup: Setup) -> dict[str, Any]:
+    """The fields of run.json that say what became of the data."""
+    further = {name: dict(each.setup.too_long) for name, each in setup.further.items() if each.setup.too_long}
+    record = {"data_notes": setup.all_notes(), "too_long": dict(setup.too_long), "further_too_long": further}
+    return {key: value for key, value in (record | {"rewards_note": unread_rewards(setup)}).items() if value}
 
 
 def _runs_that_can_be_open() -> int:
@@ -83,10 +97,14 @@ def _packs(points: Mapping[RunFolder, Checkpoint | None], size: int) -> Iterator
         yield from (folders[start : start + size] for start in range(0, len(folders), size))
 
 
+def _runs_user_code(setup: Setup) -> bool:
+    return setup.source.runs_user_code or any(each.setup.source.runs_user_code for each in setup.further.values())
+
+
 def _bring_to_one_grader(folder: RunFolder, run: Placed, engine: Engine, *, goes_on: bool) -> None:
     """Also for a finished run, which is about to be compared with new ones. A user's code may read any file."""
-    if is_graded_differently(folder) or (goes_on and folder.description and run.setup.source.runs_user_code):
-        regrade(folder, run.setup, engine.tokenizer.answer_mark)
+    if is_graded_differently(folder) or (goes_on and folder.description and _runs_user_code(run.setup)):
+        regrade(folder, run.setup, engine.tokenizer)
     if is_graded_differently(folder):
         folder.note(f"it was trained under grader {folder.description.get('grader', 1)} until {now()}")
         folder.describe(grader=run.description["grader"], contents=run.description["contents"])

@@ -1,7 +1,7 @@
 """Task sources: prompts and their ground truth."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from types import ModuleType
 from typing import get_args
@@ -51,13 +51,48 @@ class TaskSource(Grader, ABC):
         """Of any data that `verify` reads and the tasks do not hold. A run goes on only while it is the same."""
         return ""
 
-    def own_functions(self) -> dict[str, tuple[ModuleType, str]]:
+    def own_functions(self) -> dict[str, list[tuple[ModuleType, str]]]:
         """By setting, the module and name of each function of the user's that it calls."""
         return {}
 
+    def column_checksums(self) -> dict[str, str]:
+        """By setting, of the data's other columns, if that setting reads them."""
+        return {}
+
+    @property
+    def origin(self) -> "TaskSource":
+        """The source that `task._target_` names, without what is wrapped around it."""
+        return self
+
+    @property
+    def accepts_other_answers(self) -> bool:
+        """Whether a reply can score without giving the reference, so that only `verify` tells what a constant earns."""
+        return self.runs_user_code
+
+    @property
+    def has_own_heldout(self) -> bool:
+        """If not, its splits are drawn from the user's rows, and a run that only scores it scores them all."""
+        return True
+
+    @property
+    def reads_tokens(self) -> bool:
+        """Whether `verify` needs a reply's tokens, even for one that came as text."""
+        return False
+
+    def expect_rewards(self) -> None:
+        """Called before any task is asked for, if reward functions will score the replies too."""
+
+    def secret_columns(self) -> Collection[str]:
+        """In lower case, those that a prompt template may not show."""
+        return ("answer", "solution")
+
+    def notes(self) -> list[str]:
+        """What it left out or decided while loading, for each run's record."""
+        return []
+
     def distinct_tasks(self, split: Split) -> Sequence[Task]:
         """Those that are trained on and scored: a repeated task counts once."""
-        return distinct(tuple(self.tasks(split)))
+        return distinct(self.tasks(split))
 
     def all_tasks(self) -> list[Task]:
         return [task for split in get_args(Split) for task in self.tasks(split)]

@@ -6,8 +6,9 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,9 @@ from harness.errors import UserError
 MOST_BYTES = 2**30
 _SEPARATORS = ",;\t|"
 _ROWS_ABOVE_HEADER = 50
+_TABLES = (".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".parquet")
+_INTEGER = re.compile(r"0|-?[1-9]\d{0,17}")
+_DECIMAL = re.compile(r"-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][-+]?\d{1,2})?")
 
 
 class _Typed(float):
@@ -35,6 +39,8 @@ class Row:
     """The file and line, for messages."""
     cells: dict[str, Any]
     """By `column_key`."""
+    record: dict[str, Any]
+    """As `datasets` would give it to a reward function: under the file's own names, and a CSV's numbers as numbers."""
     separator: str = ""
 
     def has(self, column: str) -> bool:
@@ -42,10 +48,10 @@ class Row:
 
     def value(self, column: str) -> Any:
         """`a.b` is the column of that name, or else the field `b` of the column `a`."""
-        if column_key(column) in self.cells:
-            return self.cells[column_key(column)]
+        if (key := column_key(column)) in self.cells:
+            return self.cells[key]
         value: Any = self.cells
-        for name in column_key(column).split("."):
+        for name in key.split("."):
             fields = value.items() if isinstance(value, dict) else ()
             value = next((field for key, field in fields if column_key(key) == name), None)
         return value
@@ -68,6 +74,7 @@ def as_text(value: object) -> str | None:
     return None if value != value else str(value)  # pandas writes a missing number as NaN
 
 
+@lru_cache(maxsize=4096)
 def column_key(name: str) -> str:
     return name.strip().casefold()
 
@@ -84,7 +91,7 @@ def read_bytes(path: Path, key: str) -> bytes:
 
 def read_rows(path: Path, key: str, header: Collection[str], encoding: str | None = None) -> list[Row]:
     """`header` names columns that the table must have. `key` is the config key that gave the path."""
-    kind = Path(path.name.lower().removesuffix(".gz")).suffix
+    kind = _kind(path)
     data = read_bytes(path, key)
     if kind == ".parquet":
         rows = list(_parquet_rows(path, data))
@@ -92,10 +99,23 @@ def read_rows(path: Path, key: str, header: Collection[str], encoding: str | Non
         rows = list(_json_rows(path, _decode(path, data, encoding)))
     elif kind in (".csv", ".tsv", ".txt"):
         rows = list(_csv_rows(path, _decode(path, data, encoding), header))
+        _read_numbers(rows)
     else:
         raise UserError(f"{key}: {path} must end in .jsonl, .json, .csv, .tsv or .parquet. Save a workbook as CSV")
+    return check_rows(rows, f"{key}: {path}", header)
+
+
+def _kind(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix
+
+
+def is_table(path: Path) -> bool:
+    return _kind(path) in _TABLES
+
+
+def check_rows(rows: list[Row], source: str, header: Collection[str]) -> list[Row]:
     if not rows:
-        raise UserError(f"{key}: {path} has no rows")
+        raise UserError(f"{source} has no rows")
     for column in header:
         if not any(row.has(column) for row in rows):
             raise rows[0].error(f"there is no column {column!r}, only {', '.join(map(repr, rows[0].cells))}")
@@ -121,7 +141,7 @@ def _row(place: str, record: Any) -> Row:
     cells = {column_key(name): value for name, value in record.items()}
     if len(cells) < len(record):
         raise UserError(f"{place}: two columns differ only in letter case or spacing")
-    return Row(place, cells)
+    return Row(place, cells, record)
 
 
 def _json_rows(path: Path, text: str) -> Iterator[Row]:
@@ -166,6 +186,7 @@ def _csv_rows(path: Path, text: str, header: Collection[str]) -> Iterator[Row]:
     above, separator, columns = min(headers, key=lambda found: (found[0], -len(found[2])))
     if repeated := [name for name in columns if name and columns.count(name) > 1]:
         raise UserError(f"{path} line {above}: the column {repeated[0]!r} is there twice")
+    names = [cell.strip() for cell in next(csv.reader([opening[above - 1]], delimiter=separator))]
     lines.seek(0)
     reader = csv.reader(islice(lines, above, None), delimiter=separator, strict=True, skipinitialspace=True)
     while True:
@@ -180,7 +201,18 @@ def _csv_rows(path: Path, text: str, header: Collection[str]) -> Iterator[Row]:
             raise UserError(f"{place}: it has more cells than the header. Quote any text with {separator!r} in it")
         if any(map(str.strip, cells)):
             cells = [cell.replace("\r\n", "\n") for cell in cells] + [""] * len(columns)
-            yield Row(place, dict(zip(columns, cells, strict=False)), separator)
+            record = {name: cell for name, cell in zip(names, cells, strict=False) if name}
+            yield Row(place, dict(zip(columns, cells, strict=False)), record, separator)
+
+
+def _read_numbers(rows: Sequence[Row]) -> None:
+    """In the records of columns that hold nothing else. 007 is text. An empty cell becomes None."""
+    for name in list(rows[0].record) if rows else ():
+        cells = [row.record[name] for row in rows]
+        kinds: tuple[tuple[re.Pattern[str], Any], ...] = ((_INTEGER, int), (_DECIMAL, _Typed))
+        kind = next((kind for form, kind in kinds if all(map(form.fullmatch, filter(None, cells)))), str)
+        for row, cell in zip(rows, cells, strict=True):
+            row.record[name] = kind(cell) if cell else None
 
 
 def _parquet_rows(path: Path, data: bytes) -> Iterator[Row]:
@@ -194,6 +226,10 @@ def _parquet_rows(path: Path, data: bytes) -> Iterator[Row]:
         records = file.read().to_pylist()
     except (OSError, pa.ArrowException) as error:
         raise UserError(f"{path} is not a readable Parquet file: {error}") from error
+    return rows_of_records(str(path), records)
+
+
+def rows_of_records(source: str, records: Iterable[dict[str, Any]]) -> Iterator[Row]:
     for number, record in enumerate(records, 1):
         if any(value is not None for value in record.values()):
-            yield _row(f"{path} row {number}", record)
+            yield _row(f"{source} row {number}", record)

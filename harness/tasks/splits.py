@@ -19,6 +19,7 @@ _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
 _DASHES = re.compile("[\u2010-\u2015\u2212]")
 
 
+@lru_cache(maxsize=2**20)  # loading and each check ask for the same keys
 def prompt_key(prompt: str) -> str:
     """Equal for prompts that differ only in case, spacing, Unicode form, quotes or closing punctuation."""
     if not prompt.isascii():
@@ -31,10 +32,27 @@ def task_key(task: Task) -> tuple[object, ...]:
     return prompt_key(task.prompt), task.messages[:-1], task.answer
 
 
+class Same:
+    """A cache key for one list of tasks, at no cost for its length."""
+
+    def __init__(self, tasks: Sequence[Task]) -> None:
+        self.tasks = tasks
+
+    def __hash__(self) -> int:
+        return id(self.tasks)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Same) and other.tasks is self.tasks
+
+
+def distinct(tasks: Sequence[Task]) -> list[Task]:
+    return _distinct(Same(tasks))
+
+
 @lru_cache(maxsize=16)  # a sweep's runs have the same tasks
-def distinct(tasks: tuple[Task, ...]) -> list[Task]:
+def _distinct(same: Same) -> list[Task]:
     first: dict[tuple[object, ...], Task] = {}
-    for task in tasks:
+    for task in same.tasks:
         first.setdefault(task_key(task), task)
     return list(first.values())
 

@@ -2,19 +2,13 @@
 
 import logging
 import math
-import sys
 from collections.abc import Callable, Sequence
-from functools import cache
-from importlib import import_module
-from operator import attrgetter
-from pathlib import Path
-from types import ModuleType
+from dataclasses import replace
 from typing import Any, SupportsFloat
 
 import numpy as np
 
-from harness.cache import file_version
-from harness.errors import RunsFailed, UserError
+from harness.errors import RunsFailed
 from harness.records import Ballot, Grade, Judgement, Response, short_key
 from harness.sandbox.program import Failed, printed_by
 from harness.tasks import RunsCode
@@ -55,37 +49,6 @@ def verify_output(response: Response, printed: str | Failed | None) -> Judgement
     return Judgement(grade=Grade.WRONG, reason=reason, critique=reason, demonstration=solution, counterfactual=solution)
 
 
-def find_function(name: str) -> tuple[ModuleType, str]:
-    """The module of `package.module:function` or `folder/file.py:function`, and the function's name in it."""
-    place, _, attribute = name.rpartition(":" if ":" in name else ".")
-    if place.endswith(".py"):
-        file = Path(place).expanduser().resolve()
-        return _module_in(file, file_version(file)), attribute
-    return import_module(place), attribute
-
-
-@cache
-def _module_in(file: Path, version: object) -> ModuleType:
-    """From the source itself, since Python's bytecode cache can miss a quick edit."""
-    module = ModuleType(f"_verifier_{file.stem}")
-    module.__file__ = str(file)
-    sys.modules[module.__name__] = module
-    exec(compile(file.read_bytes(), file, "exec"), vars(module))
-    return module
-
-
-def load_function(name: str) -> Callable[[str, str], Any]:
-    try:
-        with exit_as_error():
-            module, attribute = find_function(name)
-        function = attrgetter(attribute)(module)
-    except Exception as error:
-        raise UserError(f"task.verifier: cannot load {name}: {error}. A file is named as file.py:function") from error
-    if not callable(function):
-        raise UserError(f"task.verifier: {name} is not a function")
-    return function  # type: ignore[no-any-return]
-
-
 def verify_with(
     function: Callable[[str, str], Any], name: str, responses: Sequence[Response], seconds: float, correct_at: float
 ) -> list[Judgement]:
@@ -123,12 +86,15 @@ def _verdict(function: Callable[[str, str], Any], name: str, response: Response,
         ValueError,
     ):  # an array or tensor of several numbers raises its library's own
         return Judgement(grade=None, reason=f"{name} returned {verdict!r:.100}, which is no grade or finite number")
+    return replace(judgement_with_solution(response, grade, f"{name} returned {verdict}"), reward=reward)
+
+
+def judgement_with_solution(response: Response, grade: Grade, reason: str) -> Judgement:
     solution = response.task.solution or None
     wrong = grade is Grade.WRONG
     return Judgement(
         grade=grade,
-        reason=f"{name} returned {verdict}",
-        reward=reward,
+        reason=reason,
         critique="That is wrong. Try again." if wrong else None,
         demonstration=solution,
         counterfactual=solution if wrong else None,
@@ -144,6 +110,9 @@ def _grade_and_reward(verdict: object, correct_at: float) -> tuple[Grade, float 
         return Grade(verdict), None
     if not isinstance(verdict, SupportsFloat) or not math.isfinite(verdict):
         raise ValueError(verdict)
-    reward = float(verdict)
+    return grade_of_reward(float(verdict), correct_at), float(verdict)
+
+
+def grade_of_reward(reward: float, correct_at: float) -> Grade:
     reaches = reward >= correct_at or math.isclose(reward, correct_at)  # 0.7 + 0.2 + 0.1 is just below 1
-    return Grade.CORRECT if reaches else Grade.WRONG, reward
+    return Grade.CORRECT if reaches else Grade.WRONG

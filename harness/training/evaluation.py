@@ -17,6 +17,7 @@ from harness.runs.scoring import verdict_columns
 from harness.setup import Setup
 from harness.training.constant_reply import best_constant_reply
 from harness.training.judging import judge_responses, start, truth_of
+from harness.training.replies import response_to
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Evaluation:
         setup = self.setup
         tasks = [task for task in self.tasks for _ in range(self.samples)]
         responses = [
-            Response(task, tokenizer.reply_text(reply.tokens), reply.truncated, tokenizer.answer_mark)
+            response_to(task, reply.tokens, reply.truncated, tokenizer)
             for task, reply in zip(tasks, replies, strict=True)
         ]
         verdicts = truth_of(setup.source, responses)
@@ -59,8 +60,13 @@ class Evaluation:
         elif setup.judge.stands_in_for_truth and self.asks_judge:
             judged = judge_responses(setup, responses, verdicts)
             extra = [{"judge_grade": each.grade, **each.details} for each in judged]
-        if all(verdict.grade is None for verdict in verdicts):
-            raise RunsFailed(f"no reply on the {self.split} split could be graded: {verdicts[0].reason}")
+        if all(verdict.failure is not None for verdict in verdicts):
+            raise RunsFailed(f"no reply on the {self.split} split could be graded: {verdicts[0].failure}")
+        for index, (reply, columns) in enumerate(zip(replies, extra, strict=True)):
+            if self.samples > 1:
+                columns["sample"] = index % self.samples
+            if setup.options.rewards:  # regrading must show a reward function the same tokens
+                columns["token_ids"] = reply.tokens
         rows = (self._row(*each) for each in zip(responses, replies, verdicts, strict=True))
         return [row | columns for row, columns in zip(rows, extra, strict=True)]
 
@@ -86,9 +92,10 @@ class Evaluator:
         self._constant_replies: dict[object, dict[str, Any]] = {}
 
     def constant_reply(self, evaluation: Evaluation) -> dict[str, Any]:
-        key = (repr(evaluation.setup.config.task), len(evaluation.tasks))
+        key = (repr(evaluation.setup.config.task), tuple(task.id for task in evaluation.tasks))
         if key not in self._constant_replies:
-            self._constant_replies[key] = best_constant_reply(evaluation.setup.source, evaluation.tasks)
+            source = evaluation.setup.source
+            self._constant_replies[key] = best_constant_reply(source, evaluation.tasks, self._engine.tokenizer)
         return self._constant_replies[key]
 
     def score(

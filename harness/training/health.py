@@ -21,7 +21,7 @@ def check_health(run: Run, record: StepRecord) -> None:
             f"logprob_gap is {gap:.3g} at step {run.step}, above {largest}: the sampler and the "
             "trainer disagree on this device, so the updates would be wrong. Try engine.fused=false"
         )
-    judge_errors = [each.reason for each in record.judgements if each.grade is None]
+    judge_errors = [each.failure for each in record.judgements if each.failure is not None]
     lasting = run.history.failed_steps >= run.config.train.judge_patience
     if judge_errors and (lasting or (run.done and not run.history.ever_graded)):
         raise RunsFailed(f"the judge gave only errors for {run.history.failed_steps} steps: {judge_errors[0]}")

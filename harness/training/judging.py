@@ -24,11 +24,17 @@ def check_ready(setup: Setup, *, on_this_machine: bool = True) -> None:
     if setup.judge.needs_truth and not setup.source.has_truth:
         raise UserError(
             "judge: the task has no answers to grade by. Name their column with task.columns.answer, "
-            "or do without them: arm=ttrl, or judge=teacher"
+            "or do without them: task.rewards, arm=ttrl, or judge=teacher"
         )
     if on_this_machine:
         setup.source.check_ready()
         setup.judge.check_ready()
+    for name, further in setup.further.items():
+        if not further.setup.source.has_truth:
+            raise UserError(f"eval.tasks.{name}: it has no answers to score by")
+        if not further.unseen:
+            raise UserError(f"eval.tasks.{name}: it has no task to score that the run does not train on")
+        check_ready(further.setup, on_this_machine=on_this_machine)
 
 
 def truth_of(source: TaskSource, responses: Sequence[Response]) -> Sequence[Judgement]:

@@ -9,7 +9,7 @@ from harness.setup import Setup
 
 class PromptOrder:
     def __init__(self, setup: Setup) -> None:
-        self._source = setup.source
+        self._tasks = setup.tasks("train")
         self._seed = setup.config.seed
         self._count = setup.config.train.prompts_per_step
         self._epoch = -1
@@ -17,11 +17,11 @@ class PromptOrder:
 
     def of_step(self, steps_done: int) -> Sequence[Task]:
         """An epoch is whole steps, so that no step holds a task twice."""
-        size = len(self._shuffled or self._source.distinct_tasks("train"))
+        size = len(self._tasks)
         epoch, index = divmod(steps_done, size // self._count)
         if epoch != self._epoch:
             self._epoch = epoch
-            self._shuffled = Random(f"order/{self._seed}/{epoch}").sample(self._source.distinct_tasks("train"), size)
+            self._shuffled = Random(f"order/{self._seed}/{epoch}").sample(self._tasks, size)
         return self._shuffled[index * self._count : (index + 1) * self._count]
 
     def spares(self, steps_done: int, rounds: int) -> list[Task]:

@@ -53,6 +53,8 @@ class Collection:
                 reply=reply,
                 text=self._tokenizer.reply_text(reply.tokens),
                 answer_mark=self._tokenizer.answer_mark,
+                without_controls=self._tokenizer.text_without_controls(reply.tokens),
+                step=self.run.step,
             )
             for index, reply in enumerate(replies)
         ]

@@ -81,6 +81,10 @@ class GymTasks(RunsCode):
     def tasks(self, split: Split) -> Sequence[Task]:
         return self._splits[split]
 
+    @property
+    def accepts_other_answers(self) -> bool:
+        return True
+
     def tests_checksum(self) -> str:
         return gym_version()
 
