@@ -10,6 +10,7 @@ from types import ModuleType
 from harness.config import TaskOptions
 from harness.records import Ballot, Judgement, Response, Split, Task
 from harness.tasks import TaskSource
+from harness.tasks.datafile import without_garbage_collection
 from harness.tasks.functions import find_function
 from harness.tasks.rewards import Rewards
 from harness.tasks.rewards.conventions import Context, columns_of
@@ -113,6 +114,7 @@ class AdaptedTasks(TaskSource):
 
 
 @lru_cache(maxsize=16)  # a sweep's runs have the same tasks
+@without_garbage_collection()
 def _dressed(tasks: Same, template: str | None, system_prompt: str | None) -> list[Task]:
     return [dressed(task, template, system_prompt) for task in tasks.tasks]
 

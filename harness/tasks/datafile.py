@@ -1,12 +1,14 @@
 """Reads a user's table of JSONL, JSON, CSV or Parquet, gzipped or not. Values stay as they were typed."""
 
 import csv
+import gc
 import gzip
 import io
 import json
 import re
 import zlib
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -52,8 +54,11 @@ class Row:
             return self.cells[key]
         value: Any = self.cells
         for name in key.split("."):
-            fields = value.items() if isinstance(value, dict) else ()
-            value = next((field for key, field in fields if column_key(key) == name), None)
+            if not isinstance(value, dict):
+                return None
+            value = (
+                value[name] if name in value else next((value[own] for own in value if column_key(own) == name), None)
+            )
         return value
 
     def text(self, column: str) -> str | None:
@@ -61,6 +66,18 @@ class Row:
 
     def error(self, problem: str) -> UserError:
         return UserError(f"{self.place}: {problem}")
+
+
+@contextmanager
+def without_garbage_collection() -> Iterator[None]:
+    """While many rows are made, it would walk them again and again and find nothing to free."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 def as_text(value: object) -> str | None:
@@ -138,10 +155,15 @@ def _decode(path: Path, data: bytes, encoding: str | None) -> str:
 def _row(place: str, record: Any) -> Row:
     if not isinstance(record, dict):
         raise UserError(f"{place}: a row must be an object with named columns")
-    cells = {column_key(name): value for name, value in record.items()}
+    cells = record if _are_keys(tuple(record)) else {column_key(name): value for name, value in record.items()}
     if len(cells) < len(record):
         raise UserError(f"{place}: two columns differ only in letter case or spacing")
     return Row(place, cells, record)
+
+
+@lru_cache(maxsize=256)
+def _are_keys(names: tuple[str, ...]) -> bool:
+    return all(name == column_key(name) for name in names)
 
 
 def _json_rows(path: Path, text: str) -> Iterator[Row]:

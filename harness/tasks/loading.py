@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from harness.errors import UserError
 from harness.records import Split, Task
-from harness.tasks.datafile import Row
+from harness.tasks.datafile import Row, without_garbage_collection
 from harness.tasks.splits import Splits, prompt_key, split_tasks
 from harness.tasks.tables import Table
 from harness.tasks.task_rows import first_without_plain_answer, task_of
@@ -40,6 +40,7 @@ Placed = list[tuple[Task, Row]]
 
 
 @lru_cache(maxsize=4)  # a sweep's runs share one reading
+@without_garbage_collection()
 def load(reading: Reading) -> Loaded:
     notes: list[str] = []
     rows = _rows_by_split(reading, notes)

@@ -24,7 +24,10 @@ def prompt_key(prompt: str) -> str:
     """Equal for prompts that differ only in case, spacing, Unicode form, quotes or closing punctuation."""
     if not prompt.isascii():
         prompt = _DASHES.sub("-", _INVISIBLE.sub("", unicodedata.normalize("NFKC", _QUOTES.sub("", prompt))))
-    return " ".join(_QUOTES.sub("", prompt).casefold().split()).rstrip(" .?!:;,。؟।").lstrip("¿¡")
+    unquoted = (
+        prompt.replace('"', "").replace("'", "").replace("`", "") if prompt.isascii() else _QUOTES.sub("", prompt)
+    )
+    return " ".join(unquoted.casefold().split()).rstrip(" .?!:;,。؟।").lstrip("¿¡")
 
 
 def task_key(task: Task) -> tuple[object, ...]:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 
 from harness.records import Messages, Task, shown_prompt
 from harness.tasks.datafile import Row, as_text, column_key
@@ -15,15 +16,19 @@ _ANSWER_FIELDS = ("ground_truth", "answer", "value", "target", "text")
 _LONGEST_PLAIN_ANSWER = 200
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 _JSON_MESSAGES = re.compile(r"""\s*\[\s*\{\s*["'](?:role|content)["']\s*:""")
+_WITHOUT_WORDS = re.compile(r"(?:[-\d.,/(){}]|\\(?:d?frac|sqrt|pi))+")
+_ONES = str.maketrans("23456789", "11111111")
+_is_maths = lru_cache(maxsize=2**16)(is_maths)
 _JSON_DATA = re.compile(r"""\s*[\[{]\s*["'\[{]""")
 
 
 def task_of(row: Row, default_id: str, columns: Mapping[str, str], verifier: str) -> Task:
     """`columns` has the column of each role that the table fills."""
-    cells = {role: (row.text(name) or "").strip() for role, name in columns.items() if role != "prompt"}
-    if "answer" in columns and verifier in BUILT_IN:
-        cells["answer"] = _single_answer(row, row.value(columns["answer"]))
-    prompt = row.value(columns["prompt"])
+    values = {role: row.value(name) for role, name in columns.items()}
+    prompt = values.pop("prompt")
+    cells = {role: (as_text(value) or "").strip() for role, value in values.items()}
+    if "answer" in values and verifier in BUILT_IN:
+        cells["answer"] = _single_answer(row, values["answer"])
     messages = _messages(row, prompt)
     shown = shown_prompt(messages) if messages else as_text(prompt) or ""
     cells["prompt"] = shown.strip()
@@ -89,8 +94,12 @@ def _default_solution(answer: str, verifier: str) -> str:
     if verifier == "exact":
         return answer
     final = final_answer(answer)
-    is_value = (final.isascii() and final.isdigit() and verifier != "text") or is_maths(final, verifier)
-    return f"The answer is $\\boxed{{{final}}}$." if is_value else final
+    return f"The answer is $\\boxed{{{final}}}$." if is_a_value(final, verifier) else final
+
+
+def is_a_value(answer: str, verifier: str) -> bool:
+    """`is_maths`, which is slow, asked once for all answers of one shape."""
+    return _is_maths(answer.translate(_ONES) if _WITHOUT_WORDS.fullmatch(answer) else answer, verifier)
 
 
 def _messages(row: Row, prompt: object) -> Messages:
