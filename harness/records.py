@@ -38,9 +38,9 @@ class Task:
     """The words that can be an answer, if it is not a number."""
     off_topic: str = ""
     """A pattern that shows a clause to answer another question: "tallest", when the shortest is asked for."""
-    question: str = ""
+    question: str = field(default="", repr=False)
     """Its prompt before a template or system prompt was applied, if one was."""
-    is_chat: bool = field(default=False, compare=False)
+    is_chat: bool = field(default=False, compare=False, repr=False)
     """Whether its prompt came as messages, as it then does to a reward function."""
     row: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
     """Its columns, for reward functions and templates."""

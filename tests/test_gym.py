@@ -5,7 +5,7 @@ from itertools import combinations
 
 import pytest
 from reasoning_gym.factory import DATASETS
-from support import composed, description, harness, on_own_task, rows
+from support import composed, description, harness, on_own_task, read_jsonl, rows
 
 from harness.errors import UserError
 from harness.records import Response
@@ -94,8 +94,8 @@ def test_a_scorer_that_accepts_any_text_is_not_believed():
 def test_a_task_without_a_reference_has_no_demonstration_and_is_still_graded():
     source = gym("graph_color")
     task = source.tasks("train")[0]
-    distinct_colours = str({str(vertex): 1 for vertex in range(10)}).replace("'", '"')
-    [verdict] = source.verify([Response(task, distinct_colours)])
+    one_colour = str({str(vertex): 1 for vertex in range(10)}).replace("'", '"')
+    [verdict] = source.verify([Response(task, one_colour)])
     assert (task.solution, verdict.grade, verdict.demonstration, verdict.counterfactual) == ("", "wrong", None, None)
 
 
@@ -141,6 +141,14 @@ def test_a_run_mixes_generators_as_domains_with_their_own_options(llama, tmp_pat
     numbers = [word.strip(",.") for row in evals if row["domain"] == "gcd" for word in row["prompt"].split()]
     assert 10 < max(int(word) for word in numbers if word.isdigit()) <= 20
     assert description(run)["status"] == "finished"
+
+
+def test_an_adapter_is_scored_on_the_preset_that_is_named_and_not_on_its_own_generator(llama, tmp_path):
+    task = ["task=gym", "task.name=gcd", "task.size=40", "task.workers=1", "arm=sft_reference", "eval.limit=0"]
+    assert harness("run", *on_own_task(llama, tmp_path), *task, "train.steps=1") == 0
+    scoring = [f"adapter={tmp_path}/sft_reference-seed0", "eval.limit=2", f"out={tmp_path}"]
+    assert harness("eval", *scoring, "task=gym_small", "task.workers=1") == 0
+    assert [row["domain"] for row in read_jsonl(tmp_path / "eval-1.jsonl")] == ["chain_sum", "products"]
 
 
 def test_the_preset_has_open_answers():

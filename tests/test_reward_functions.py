@@ -23,6 +23,7 @@ from harness.errors import RunsFailed, UserError
 from harness.records import Response
 from harness.runs.folder import RunFolder
 from harness.runs.mirror import history
+from harness.runs.user_code import _held
 from harness.tasks.adapted import AdaptedTasks
 from harness.tasks.functions import load_function
 from harness.tasks.user_file import FileTasks
@@ -78,15 +79,12 @@ def test_rewards_equal_trls_on_real_replies(llama, shared, tmp_path):
     raw = AutoTokenizer.from_pretrained(llama)
     tokenizer = ChatTokenizer(raw, [1, 3])
     tasks = {task.id: task for task in source.all_tasks()}
-    pairs = [
-        (
-            number,
-            raw.encode(f"<think>\n{text}</think>" * (number % 7 == 0) + text.replace(".\n", ".<|start|>\n", 1))[1:]
-            + [3],
-        )
-        for number, problem in enumerate(problems)
-        for text in (problem[model]["solution"] for model in problem if "b_" in model)
+    solutions = [(n, own[model]["solution"]) for n, own in enumerate(problems) for model in own if "b_" in model]
+    # Some get a reasoning block, and most a control token.
+    marked = [
+        (n, f"<think>{text}</think>" if n % 7 == 0 else text.replace("\n", "<|start|>\n", 1)) for n, text in solutions
     ]
+    pairs = [(number, [*raw.encode(text, add_special_tokens=False), 3]) for number, text in marked]
     ours = source.verify([response_to(tasks[f"row-{n + 1}"], tuple(ids), False, tokenizer) for n, ids in pairs])
 
     functions = [load_function(name if ":" in name else f"{tmp_path}/rewards.py:{name}", "") for name in names]
@@ -189,7 +187,8 @@ import sys
 def picky(completions, **kwargs):
     if "exit" in completions:
         sys.exit(3)
-    return [{"none": None, "inf": float("inf"), "text": "1"}.get(each) if each.isalpha() else 1 / int(each) for each in completions]
+    odd = {"none": None, "inf": float("inf"), "text": "1"}
+    return [odd[each] if each in odd else 1 / int(each) for each in completions]
 def short(completions, **kwargs):
     return [1.0]
 def needs(completions, level):
@@ -218,7 +217,7 @@ def test_a_reply_without_a_reward_keeps_its_grade_and_costs_no_other_prompt(text
 def test_mistakes_are_named_before_a_model_loads(llama, tmp_path):
     with pytest.raises(UserError, match="needs needs 'level', and can be given only prompts"):
         adapted(tmp_path, SUMS, FAULTY, "needs").check_ready()
-    with pytest.raises(UserError, match="cannot load .*absent"):
+    with pytest.raises(UserError, match=r"cannot load .*absent"):
         adapted(tmp_path, SUMS, FAULTY, "absent")
     with pytest.raises(UserError, match="a number for each of the 1 in"):
         adapted(tmp_path, SUMS, FAULTY, "picky", reward_weights=[1, 2])
@@ -287,9 +286,7 @@ def test_another_function_is_another_run(hacked):
 
     with pytest.raises(UserError, match=r"task\.rewards, or the code or columns that it reads, has changed"):
         run(rewards=[scaled(1), by_step])
-    from harness.runs.user_code import _held
-
-    prints = [list(_held(each, set())) for each in (scaled(1), scaled(2), partial(scaled(1), a=1), scaled(1))]
+    prints = [list(_held(each, [])) for each in (scaled(1), scaled(2), partial(scaled(1), a=1), scaled(1))]
     assert len(set(map(str, prints))) == 3
 
 

@@ -13,6 +13,7 @@ from harness.adapter_files import adapter_folder, peft_config
 from harness.config import TaskOptions
 from harness.errors import require
 from harness.runs.folder import RunFolder
+from harness.runs.identity import built_in_class, class_defaults
 
 
 def with_adapters_model(settings: dict[str, Any]) -> dict[str, Any]:
@@ -40,10 +41,12 @@ def with_adapter_settings(settings: dict[str, Any]) -> dict[str, Any]:
     saved["model"]["revision"] = peft.get("revision")
 
     overridden = [override.lstrip("+~").partition("=")[0] for override in HydraConfig.get().overrides.task]
-    if "task" in overridden and settings["task"]["_target_"] != saved.get("task", {}).get("_target_"):
+    if "task" in overridden and _is_another_task(settings["task"], saved.get("task", {}), overridden):
         saved = {"model": saved["model"]}  # another task's reply length and size come with it
     if {"model", "model.name"} & set(overridden):
         del saved["model"]
+    if "task.rewards" in overridden:
+        saved.get("task", {}).pop("reward_weights", None)
     merged = OmegaConf.create(saved)
     given = OmegaConf.create(settings)
     for key in overridden:
@@ -55,6 +58,15 @@ def with_adapter_settings(settings: dict[str, Any]) -> dict[str, Any]:
         if f"lora.{name}" in overridden:
             require(settings["lora"][name] == value, f"lora.{name}", f"the adapter's {value}", settings["lora"][name])
     return {**settings, **inherited, "lora": lora}
+
+
+def _is_another_task(named: dict[str, Any], trained: dict[str, Any], overridden: Sequence[str]) -> bool:
+    """Of another class, or a preset: one whose file sets values of its own, which the run's must not replace."""
+    if named["_target_"] != trained.get("_target_"):
+        return True
+    defaults = class_defaults(built_in_class(named["_target_"]))
+    typed = {key.split(".")[1] for key in overridden if key.startswith("task.")}
+    return any(named[key] not in (defaults[key], "???") for key in named.keys() & defaults.keys() - typed)
 
 
 def _find_own_files(task: dict[str, Any], folders: Sequence[str]) -> None:

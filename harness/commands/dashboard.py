@@ -14,7 +14,16 @@ from harness.runs.folder import RunFolder, run_folders
 from harness.runs.mirror import DEFAULT_PROJECT, group_of, history, may_send_text
 
 _SECTIONS = {
-    "Accuracy": ("heldout/", "validation/", "gate/", "correct_rate", "judged_correct_rate", "ambiguous_rate"),
+    "Accuracy": (
+        "heldout/",
+        "validation/",
+        "heldout_samples/pass@",
+        "task/",
+        "gate/",
+        "correct_rate",
+        "judged_correct_rate",
+        "ambiguous_rate",
+    ),
     "Reward": ("reward", "true_reward"),
     "The real mixture": ("gradient/share/", "balance/weight/", "losses/", "submitted/"),
     "Drops by reason": ("dropped/",),

@@ -31,7 +31,7 @@ def for_hydra(arguments: Sequence[str]) -> list[str]:
 def _spelled_out(argument: str) -> list[str]:
     """`eval.tasks=[a,b]` is short for a mapping with those names."""
     if names := re.fullmatch(r"\+*eval\.tasks=\[?([\w ,-]*)\]?", argument):
-        return [f"++eval.tasks.{name}={{}}" for name in re.findall(r"[\w-]+", names[1])]
+        return [f"++eval.tasks.{name}={{}}" for name in re.findall(r"[\w-]+", names[1]) if name != "null"]
     return [f"++{argument}" if argument.startswith(_OPEN_KEYS) else argument]
 
 

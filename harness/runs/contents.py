@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import json
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, get_args
 
@@ -28,26 +28,28 @@ def _checksum(value: object) -> str:
 
 def describe_runs(setups: Sequence[Setup]) -> list[dict[str, Any]]:
     """Each run as `harness.runs.identity` compares it. Loads no model, and reads what runs share once."""
-    data = {repr(setup.config.task): setup.source for setup in setups}
-    checksums = {key: (data_checksum(source), _data_parts(source)) for key, source in data.items()}
-    columns = {key: source.column_checksums() for key, source in data.items()}
-    further = {repr(setup.config.eval.tasks): setup for setup in setups}
-    further_contents = {key: dict(_further(setup)) for key, setup in further.items()}
+    by_data = {_data_key(setup): setup for setup in setups}
+    checksums = {key: data_checksum(setup.source) for key, setup in by_data.items()}
+    contents = {key: _data_contents(setup) for key, setup in by_data.items()}
     return [
         {
             "config": dataclasses.asdict(setup.config),
-            "data_checksum": checksums[repr(setup.config.task)][0],
-            "contents": checksums[repr(setup.config.task)][1]
-            | _weights(setup.config)
-            | dict(_own_code(setup))
-            | _functions(setup, columns[repr(setup.config.task)])
-            | further_contents[repr(setup.config.eval.tasks)],
+            "data_checksum": checksums[_data_key(setup)],
+            "contents": contents[_data_key(setup)] | _weights(setup.config) | dict(_own_code(setup)),
             "model": {"revision": hub_revision(setup.config.model.name, setup.config.model.revision)},
             "grader": GRADER,
             "import_paths": setup.import_paths,
         }
         for setup in setups
     ]
+
+
+def _data_key(setup: Setup) -> str:
+    return repr((setup.config.task, setup.config.eval.tasks))
+
+
+def _data_contents(setup: Setup) -> dict[str, str]:
+    return _data_parts(setup.source.origin) | _functions(setup) | dict(_further(setup))
 
 
 def data_checksum(source: TaskSource) -> str:
@@ -105,9 +107,9 @@ def _own_code(setup: Setup) -> Iterator[tuple[str, str]]:
                     yield f"{key}.{name}", file_checksum(Path(value).expanduser())
 
 
-def _functions(setup: Setup, columns: Mapping[str, str]) -> dict[str, str]:
+def _functions(setup: Setup) -> dict[str, str]:
     """By setting, its functions' code and the columns that it reads."""
-    parts = {name: [checksum] for name, checksum in columns.items()}
+    parts = {name: [checksum] for name, checksum in setup.source.column_checksums().items()}
     if "prompt_template" in parts:
         parts["prompt_template"].append(str(setup.options.prompt_template))
     for name, functions in setup.source.own_functions().items():
@@ -119,5 +121,5 @@ def _further(setup: Setup) -> Iterator[tuple[str, str]]:
     for name, further in setup.further.items():
         source = further.setup.source
         own_class = [] if is_built_in(further.setup.config.task["_target_"]) else source_behind(type(source.origin))
-        functions = _functions(further.setup, source.column_checksums())
+        functions = _functions(further.setup)
         yield f"eval.tasks.{name}", _checksum([data_checksum(source), source.tests_checksum(), own_class, functions])

@@ -49,7 +49,7 @@ def method_settings(config: Mapping[str, Any], also_used: Collection[str] = ()) 
 
     A key that a saved config lacks takes its default, so a new key's default must leave behaviour as it was.
     """
-    config = _defaults(Config) | dict(config)
+    config = class_defaults(Config) | dict(config)
     if config["serve"]:  # a server has no data, and its `data_checksum` is of its adapter
         config["adapter"] = None
     arm = config["arm"]
@@ -58,7 +58,7 @@ def method_settings(config: Mapping[str, Any], also_used: Collection[str] = ()) 
     config["arm"] = arm | {"weights": weights, "routes": {grade: names for grade, names in routes.items() if names}}
     losses = config["losses"] if isinstance(config["losses"], Mapping) else {}
     config["losses"] = {name: loss for name, loss in losses.items() if name in weights or name in also_used}
-    for section, defaults in _defaults(Config).items():
+    for section, defaults in class_defaults(Config).items():
         if isinstance(defaults, dict):
             config[section] = defaults | config[section]
     settings = dict(_flattened(config))
@@ -73,11 +73,11 @@ def is_in_use(key: str, settings: Mapping[str, str]) -> bool:
 
 
 @cache
-def _defaults(kind: Any) -> dict[str, Any]:
+def class_defaults(kind: Any) -> dict[str, Any]:
     defaults = {}
     for field in dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ():
         if dataclasses.is_dataclass(field.default_factory):
-            defaults[field.name] = _defaults(field.default_factory)
+            defaults[field.name] = class_defaults(field.default_factory)
         elif field.default_factory is not dataclasses.MISSING:
             defaults[field.name] = field.default_factory()
         elif field.default is not dataclasses.MISSING:
@@ -101,7 +101,7 @@ def built_in_class(target: str) -> Any:
 
 def _flattened(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, str]]:
     kind = built_in_class(node.get("_target_", ""))
-    for name, value in (_defaults(kind) | dict(node)).items():
+    for name, value in (class_defaults(kind) | dict(node)).items():
         key = prefix + name
         if key in _INCIDENTAL:
             continue

@@ -38,18 +38,18 @@ def source_behind(owner: type | ModuleType, name: str = "") -> list[str]:
 
 def function_behind(module: ModuleType, name: str) -> list[str]:
     """Of a function that a setting names, or that `api.run` was handed."""
-    return [name, *_held(getattr(module, name), set())] if module is GIVEN else source_behind(module, name)
+    return [name, *_held(getattr(module, name), [])] if module is GIVEN else source_behind(module, name)
 
 
-def _held(value: object, seen: set[int]) -> Iterator[str]:
+def _held(value: object, seen: list[object]) -> Iterator[str]:
     """What an object in memory computes: its code, and the constants and functions that it holds or looks up.
 
     Lists and dicts count for nothing, since a function may well log its calls in one.
     """
     if isinstance(value, bool | int | float | str | bytes | re.Pattern | None):
         yield repr(value)
-    elif id(value) not in seen:
-        seen.add(id(value))
+    elif not any(value is each for each in seen):
+        seen.append(value)
         if inspect.isfunction(value) and not _is_installed(value.__code__.co_filename):
             yield from _compiled(value.__code__)
         elif callable(value):

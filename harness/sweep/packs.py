@@ -42,6 +42,9 @@ def train_on_one_model(group: Sequence[Placed]) -> None:
     ]
     for note in dict.fromkeys(note for run in group for note in run.setup.all_notes()):
         log.warning("Note: %s", note)
+    for arm, unread in {run.setup.config.arm.name: unread_rewards(run.setup) for run in group}.items():
+        if unread:
+            log.warning("Note: for %s, %s", arm, unread)
     todo = {}
     descriptions = {}
     for placed in group:

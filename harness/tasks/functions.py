@@ -22,7 +22,7 @@ def find_function(name: str) -> tuple[ModuleType, str]:
     place, _, attribute = name.rpartition(":" if ":" in name else ".")
     if place == GIVEN.__name__:
         if not hasattr(GIVEN, attribute):
-            raise LookupError("it was handed to api.run, and exists only during that call")
+            raise LookupError("it existed only during api.run. Name its file, or do without: task.rewards=null")
         return GIVEN, attribute
     if place.endswith(".py"):
         file = Path(place).expanduser().resolve()
