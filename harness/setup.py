@@ -227,5 +227,7 @@ def _suggestion(key: str) -> str:
     defaults = dataclasses.asdict(Config(losses={}))
     known = [*defaults, "experiment"]
     known += [f"{section}.{name}" for section, value in defaults.items() if isinstance(value, dict) for name in value]
+    known += [f"task.{name}" for name in _UNSET]
     close = get_close_matches(key, known, n=1, cutoff=0.85)
-    return f"; did you mean {close[0]}?" if close else f" (to add a new one, write +{key}=...)"
+    generator = f"; a gym generator's is task.options.{key[5:]}" if key.startswith("task.") else ""
+    return f"; did you mean {close[0]}?" if close else f" (to add a new one, write +{key}=...{generator})"

@@ -20,10 +20,10 @@ from harness.analysis.verdict import verdict
 from harness.config import TaskOptions
 from harness.engine.tokenizer import ChatTokenizer
 from harness.errors import RunsFailed, UserError
+from harness.live_code import texts_in
 from harness.records import Response
 from harness.runs.folder import RunFolder
 from harness.runs.mirror import history
-from harness.runs.user_code import _held
 from harness.tasks.adapted import AdaptedTasks
 from harness.tasks.functions import load_function
 from harness.tasks.user_file import FileTasks
@@ -134,15 +134,30 @@ def test_a_csv_gives_its_numbers_as_numbers_under_its_own_names(tmp_path):
 @pytest.mark.parametrize(
     ("options", "prompt"),
     [
-        ({"system_prompt": "Be brief."}, [("system", "Be brief."), ("user", "0 + 1?")]),
+        ({"reward_format": "messages", "system_prompt": "Hi."}, [("system", "Hi."), ("user", "0 + 1?")]),
         ({"reward_format": "messages", "prompt_template": "Q: {prompt}"}, [("user", "Q: 0 + 1?")]),
     ],
 )
-def test_completions_are_messages_when_the_prompts_are(options, prompt, tmp_path):
+def test_prompts_as_messages_are_what_the_model_read(options, prompt, tmp_path):
     [verdict] = verify(adapted(tmp_path, SUMS, ECHO, "echo", **options), "hi")
     extras = verdict.details["reward_extras"]
     assert [(turn["role"], turn["content"]) for turn in extras["echo/given"]["prompts"]] == prompt
     assert extras["echo/completion"] == [{"role": "assistant", "content": "hi"}]
+
+
+EITHER_FORM = """
+def text_of(completion):
+    return completion[0]["content"]
+def by_helper(completions, **kwargs):
+    return [len(text_of(each)) for each in completions]
+def as_text(completions, **kwargs):
+    return [len(each) for each in completions]
+"""
+
+
+def test_under_a_system_prompt_each_function_gets_the_form_that_it_reads(tmp_path):
+    [verdict] = verify(adapted(tmp_path, SUMS, EITHER_FORM, "by_helper", "as_text", system_prompt="Hi."), "four")
+    assert verdict.details["rewards"] == {"by_helper": 4, "as_text": 4}
 
 
 FOR_VERL = """
@@ -286,7 +301,7 @@ def test_another_function_is_another_run(hacked):
 
     with pytest.raises(UserError, match=r"task\.rewards, or the code or columns that it reads, has changed"):
         run(rewards=[scaled(1), by_step])
-    prints = [list(_held(each, [])) for each in (scaled(1), scaled(2), partial(scaled(1), a=1), scaled(1))]
+    prints = [texts_in(each) for each in (scaled(1), scaled(2), partial(scaled(1), a=1), scaled(1))]
     assert len(set(map(str, prints))) == 3
 
 

@@ -5,17 +5,16 @@ Comments, layout, docstrings and unrelated definitions are left out, so that edi
 
 import ast
 import inspect
-import re
 import sys
-import sysconfig
 from collections.abc import Collection, Iterator
-from functools import lru_cache, partial
+from functools import lru_cache
 from importlib.machinery import PathFinder
 from importlib.util import resolve_name
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 
 from harness.cache import file_version
+from harness.live_code import compiled, is_installed, texts_in
 from harness.python_source import DEFINITIONS, IMPORTS, binds, needed_for, reads
 from harness.tasks.functions import GIVEN
 
@@ -31,67 +30,14 @@ def source_behind(owner: type | ModuleType, name: str = "") -> list[str]:
         found = owner if isinstance(owner, type) else getattr(module, name)
         members = [found, *(member for base in getattr(found, "__mro__", ()) for member in vars(base).values())]
         own = [each for each in members if inspect.isfunction(each) and each.__module__ == module.__name__]
-        return [name, *(text for each in own for text in _compiled(each.__code__))]
+        return [name, *(text for each in own for text in compiled(each.__code__))]
     package = module.__name__.partition(".")[0]
     return [name, *_walk(Path(file), module.__package__ or "", {name.partition(".")[0]}, package, set())]
 
 
 def function_behind(module: ModuleType, name: str) -> list[str]:
     """Of a function that a setting names, or that `api.run` was handed."""
-    return [name, *_held(getattr(module, name), [])] if module is GIVEN else source_behind(module, name)
-
-
-def _held(value: object, seen: list[object]) -> Iterator[str]:
-    """What an object in memory computes: its code, and the constants and functions that it holds or looks up.
-
-    Lists and dicts count for nothing, since a function may well log its calls in one.
-    """
-    if isinstance(value, bool | int | float | str | bytes | re.Pattern | None):
-        yield repr(value)
-    elif not any(value is each for each in seen):
-        seen.append(value)
-        if inspect.isfunction(value) and not _is_installed(value.__code__.co_filename):
-            yield from _compiled(value.__code__)
-        elif callable(value):
-            yield getattr(value, "__qualname__", type(value).__qualname__)
-        for part in _parts(value):
-            yield from _held(part, seen)
-
-
-def _parts(value: object) -> list[object]:
-    if isinstance(value, tuple):
-        return list(value)
-    if isinstance(value, partial):
-        return [value.func, *value.args, *value.keywords.items()]
-    if inspect.ismethod(value):
-        return [value.__func__, *getattr(value.__self__, "__dict__", {}).items()]
-    if inspect.isfunction(value):
-        own = not _is_installed(value.__code__.co_filename)
-        looked_up = [value.__globals__.get(name) for name in _names_in(value.__code__)] if own else []
-        closed_over = inspect.getclosurevars(value).nonlocals.values()
-        return [value.__defaults__, *(value.__kwdefaults__ or {}).items(), *closed_over, *looked_up]
-    if callable(value) and not isinstance(value, type):
-        return [type(value).__call__, *getattr(value, "__dict__", {}).items()]
-    return []
-
-
-def _names_in(code: CodeType) -> list[str]:
-    inner = (name for each in code.co_consts if isinstance(each, CodeType) for name in _names_in(each))
-    return [*code.co_names, *inner]
-
-
-def _is_installed(file: str) -> bool:
-    libraries = (sysconfig.get_path("purelib"), sysconfig.get_path("stdlib"))
-    return "site-packages" in file or "dist-packages" in file or file.startswith(libraries)
-
-
-def _compiled(code: CodeType) -> Iterator[str]:
-    yield f"{code.co_code.hex()} {code.co_names}"
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _compiled(constant)
-        else:
-            yield repr(sorted(map(repr, constant)) if isinstance(constant, frozenset) else constant)
+    return [name, *texts_in(getattr(module, name))] if module is GIVEN else source_behind(module, name)
 
 
 def _walk(
@@ -179,4 +125,4 @@ def _users_file(module: str, own_package: str) -> Path | None:
             folders = list(spec.submodule_search_locations or ())
     if not (origin and origin.endswith(".py")):
         return None
-    return Path(origin) if top == own_package or not _is_installed(origin) else None
+    return Path(origin) if top == own_package or not is_installed(origin) else None

@@ -43,4 +43,4 @@ def dressed(task: Task, template: str | None, system_prompt: str | None) -> Task
         return replace(task, prompt=shown_prompt(turns), messages=messages, question=task.prompt)
     turns = tuple(turn for turn in turns if turn[0] != "system")
     messages = (("system", system_prompt), *turns)
-    return replace(task, prompt=shown_prompt(turns), messages=messages, question=task.prompt, is_chat=True)
+    return replace(task, prompt=shown_prompt(turns), messages=messages, question=task.prompt)

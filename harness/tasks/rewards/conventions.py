@@ -8,10 +8,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Collection, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from types import SimpleNamespace
 from typing import Any, SupportsFloat
 
+from harness.live_code import texts_in
 from harness.records import Response, Task
 
 _NOT_COLUMNS = ("prompt", "completion", "completion_ids")
@@ -111,10 +112,17 @@ class Trl(Convention):
 
         return finish
 
-    def _texts(self, responses: Sequence[Response], form: str) -> dict[str, list[Any]]:
+    def _expects_messages(self, task: Task) -> bool:
+        """Text data under a system prompt is either form, so the function's own code decides."""
         is_trls_own = str(getattr(self.function, "__module__", "")).startswith("trl.")  # these read only messages
-        as_messages = form == "messages" or (form == "auto" and (is_trls_own or responses[0].task.is_chat))
-        if not as_messages:
+        return task.is_chat or is_trls_own or (bool(task.messages) and self._reads_content)
+
+    @cached_property
+    def _reads_content(self) -> bool:
+        return repr("content") in texts_in(self.function)
+
+    def _texts(self, responses: Sequence[Response], form: str) -> dict[str, list[Any]]:
+        if form == "text" or (form == "auto" and not self._expects_messages(responses[0].task)):
             prompts: list[Any] = [response.task.prompt for response in responses]
             return {"prompts": prompts, "completions": [response.plain_text for response in responses]}
         conversations = (response.task.messages or (("user", response.task.prompt),) for response in responses)
