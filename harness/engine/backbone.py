@@ -35,8 +35,11 @@ class Backbone(Protocol):
     dtype: torch.dtype
     shares_prefixes: bool
 
-    def hidden(self, rows: Sequence[Row], lora: LoraBatch | None) -> Tensor:
-        """The final hidden states at the positions read, row after row."""
+    def hidden(self, rows: Sequence[Row], lora: LoraBatch | None, *, recompute: bool = False) -> Tensor:
+        """The final hidden states at the positions read, row after row.
+
+        With `recompute`, the backward pass runs each layer again, and only the layers' inputs are kept for it.
+        """
 
     def logits(self, hidden_ND: Tensor) -> Tensor: ...
 

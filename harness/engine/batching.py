@@ -1,6 +1,6 @@
 """Orders rows so that shared prefixes are neighbours, and cuts them into batches."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from torch import Tensor
 
@@ -73,6 +73,13 @@ def joint_batches(units: Iterable[Unit], backbone: Backbone, max_tokens: int) ->
             batch.add(unit, tokens)
     if batch.units:
         yield batch.finished()
+
+
+def tokens_of(rows: Sequence[Row], backbone: Backbone) -> int:
+    """That a batch of these rows computes."""
+    if not backbone.shares_prefixes:
+        return len(rows) * max(len(row.tokens) for row in rows)
+    return sum(len(row.tokens) - shared_tokens(before, row) for before, row in zip([None, *rows], rows, strict=False))
 
 
 def batches(rows: Iterable[Row], backbone: Backbone, max_tokens: int) -> Iterator[list[Row]]:

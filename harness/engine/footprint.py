@@ -1,6 +1,6 @@
 """Estimates memory from a model's config.json alone, for `harness plan` and for sizing batches.
 
-The formulas describe a dense transformer with a gated MLP. They are rough for anything else.
+The formulas describe a transformer with gated MLPs, dense or as a mixture of experts. They are rough for anything else.
 """
 
 from collections.abc import Mapping
@@ -33,12 +33,25 @@ class Footprint:
         mlp = first("intermediate_size", "n_inner", "ffn_dim", default=4 * hidden)
         vocabulary = first("vocab_size", default=2**17)
 
-        widths = (query, key, key, query, mlp, mlp, mlp)
+        experts = first("num_local_experts", "num_experts", "n_routed_experts", default=0)
+        expert = first("moe_intermediate_size", default=mlp)
+        always_on = first("shared_expert_intermediate_size", default=first("n_shared_experts", default=0) * expert)
+        dense_layers = first("first_k_dense_replace", default=len(config.get("mlp_only_layers") or ()))
+        sparse_layers = layers - dense_layers if experts else 0
+
+        def over_layers(sparse_width: int) -> int:
+            """The MLPs' widths, summed."""
+            return (layers - sparse_layers) * mlp + sparse_layers * (sparse_width + always_on)
+
+        attention = layers * (2 * query + 2 * key)
+        adapted = attention + 3 * over_layers(0)  # experts get no adapter
+        adapted_inputs = hidden * (4 * layers + 3 * (layers if always_on else layers - sparse_layers))
+        active = over_layers(first("num_experts_per_tok", default=1) * expert)
         embeddings = vocabulary * hidden * (1 if config.get("tie_word_embeddings", True) else 2)
         return cls(
             vocabulary=vocabulary,
-            weight_bytes=(layers * hidden * sum(widths) + embeddings) * bytes_per_value,
-            run_bytes=layers * rank * sum(hidden + width for width in widths) * (16 + 3 * bytes_per_value),
+            weight_bytes=(hidden * (attention + 3 * over_layers(experts * expert)) + embeddings) * bytes_per_value,
+            run_bytes=rank * (adapted_inputs + adapted) * (16 + 3 * bytes_per_value),
             cache_bytes_per_token=layers * 2 * key * bytes_per_value,
-            activation_bytes_per_token=layers * (12 * hidden + 5 * mlp) * bytes_per_value,
+            activation_bytes_per_token=(12 * layers * hidden + 5 * active) * bytes_per_value,
         )

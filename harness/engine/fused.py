@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.utils.checkpoint import checkpoint
 
 from harness.engine.backbone import Row
 from harness.engine.fused_decoder import Attention, FusedDecoder, GraphRecorder
@@ -93,7 +94,14 @@ class FusedBackbone:
         value_heads = model.config.num_key_value_heads
         self._rotates_H1 = (torch.arange(heads + 2 * value_heads, device=self.device) < heads + value_heads)[:, None]
 
-    def forward(self, tokens_N: Tensor, positions_N: Tensor, attention: Attention, lora: LoraBatch | None) -> Tensor:
+    def forward(
+        self,
+        tokens_N: Tensor,
+        positions_N: Tensor,
+        attention: Attention,
+        lora: LoraBatch | None,
+        recompute: bool = False,
+    ) -> Tensor:
         states_ND = self._trunk.embed_tokens(tokens_N)
         cos, sin = (part[0, :, None] for part in self._trunk.rotary_emb(states_ND, positions_N[None]))
         first_half, second_half = sin.chunk(2, dim=-1)
@@ -101,10 +109,15 @@ class FusedBackbone:
         cos = torch.where(self._rotates_H1, cos, 1)
         sin = torch.where(self._rotates_H1, torch.cat([-first_half, second_half], dim=-1), 0)
         for layer in self._layers:
-            states_ND = layer(states_ND, cos, sin, attention, lora)
+            if recompute:
+                states_ND = checkpoint(layer, states_ND, cos, sin, attention, lora, use_reentrant=False)
+            else:
+                states_ND = layer(states_ND, cos, sin, attention, lora)
         return _normalise(states_ND, self._trunk.norm)
 
-    def read(self, trie: Trie, lora: LoraBatch | None, key_values: list[Tensor] | None = None) -> Tensor:
+    def read(
+        self, trie: Trie, lora: LoraBatch | None, key_values: list[Tensor] | None = None, recompute: bool = False
+    ) -> Tensor:
         """Hidden states at the positions that the trie's rows read. Each layer's keys and values go to the list."""
 
         def attention(_layer: int, query: Tensor, key_value: Tensor) -> Tensor:
@@ -114,13 +127,16 @@ class FusedBackbone:
 
         if lora is not None:
             lora.assign(trie.owners)
-        return self.forward(trie.tokens_N, trie.positions_N, attention, lora).index_select(0, trie.read)
+        return self.forward(trie.tokens_N, trie.positions_N, attention, lora, recompute).index_select(0, trie.read)
 
-    def hidden(self, rows: Sequence[Row], lora: LoraBatch | None) -> Tensor:
+    def hidden(self, rows: Sequence[Row], lora: LoraBatch | None, *, recompute: bool = False) -> Tensor:
         trie = Trie(rows, self.device)
         if lora and lora.shared:
             lora.shared.enter([row.tokens for row in rows], trie.paths_SL, len(trie.tokens_N))
-        return self.read(trie, lora)
+        if lora and recompute:  # now, so that a layer does the same work both times
+            for names in self.projection_names:
+                lora.join(names)
+        return self.read(trie, lora, recompute=recompute)
 
     def logits(self, hidden_ND: Tensor) -> Tensor:
         return self._head(hidden_ND)

@@ -3,8 +3,8 @@
 Sequences never share a row here, so recurrent and sliding-window layers need no special care.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from inspect import signature
 from typing import Any
@@ -12,6 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
+from torch.utils.checkpoint import checkpoint
+from transformers.modeling_layers import GradientCheckpointingLayer
 
 from harness.engine.adapters import AdapterShape
 from harness.engine.backbone import Row, lora_of
@@ -26,6 +28,15 @@ class _Updates:
 
     def add(self, name: str, _module: nn.Module, inputs: tuple[Tensor, ...], outputs: Tensor) -> Tensor:
         return outputs if self.lora is None else self.lora.add_update((name,), inputs[0], outputs)
+
+    def call(self, lora: LoraBatch | None, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+        """With the hooks adding `lora`'s updates."""
+        outer = self.lora
+        self.lora = lora
+        try:
+            return function(*arguments, **keywords)
+        finally:
+            self.lora = outer
 
 
 class GeneralBackbone:
@@ -44,17 +55,15 @@ class GeneralBackbone:
         self.cache_argument = names[0]
         self.has_attention = hasattr(model.config.get_text_config(), "num_attention_heads")
         self._updates = _Updates()
+        self._projections = list(shape.projections)
         for name in shape.projections:
             model.get_submodule(name).register_forward_hook(partial(self._updates.add, name))
 
     def forward(self, rows: Sequence[Row], lora: LoraBatch | None, **inputs: Any) -> Any:
         if lora is not None:
             lora.assign([row.adapter for row in rows])
-        self._updates.lora = lora
-        try:
-            return self._model(**{key: value for key, value in inputs.items() if key not in self._unwanted})
-        finally:
-            self._updates.lora = None
+        wanted = {key: value for key, value in inputs.items() if key not in self._unwanted}
+        return self._updates.call(lora, self._model, **wanted)
 
     def pad(self, rows: Sequence[Row], side: str) -> tuple[Tensor, Tensor]:
         """Token ids and their mask. The mask comes from lengths, since the padding id may be a real token."""
@@ -73,9 +82,23 @@ class GeneralBackbone:
         with self._model.get_output_embeddings().register_forward_pre_hook(swap):
             yield seen
 
-    def hidden(self, rows: Sequence[Row], lora: LoraBatch | None) -> Tensor:
+    @contextmanager
+    def _recomputing(self, lora: LoraBatch) -> Iterator[None]:
+        """Not transformers' own switch, which needs training mode, and that turns dropout on."""
+        layers: list[Any] = [each for each in self._model.modules() if isinstance(each, GradientCheckpointingLayer)]
+        for name in self._projections:  # now, so that a layer does the same work both times
+            lora.join((name,))
+        for layer in layers:
+            layer.forward = partial(checkpoint, partial(self._updates.call, lora, layer.forward), use_reentrant=False)
+        try:
+            yield
+        finally:
+            for layer in layers:
+                del layer.forward
+
+    def hidden(self, rows: Sequence[Row], lora: LoraBatch | None, *, recompute: bool = False) -> Tensor:
         ids_BT, mask_BT = self.pad(rows, "right")
-        with self._head_input() as seen:
+        with self._head_input() as seen, self._recomputing(lora) if recompute and lora else nullcontext():
             self.forward(rows, lora, input_ids=ids_BT, attention_mask=mask_BT, use_cache=False)
         ends = [index * ids_BT.shape[1] + len(row.tokens) for index, row in enumerate(rows)]
         read = [position for end, row in zip(ends, rows, strict=True) for position in range(end - row.outputs, end)]

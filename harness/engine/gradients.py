@@ -12,7 +12,7 @@ from torch import Tensor
 
 from harness.engine.adapters import Adapter
 from harness.engine.backbone import Backbone, Row, lora_of
-from harness.engine.batching import Unit, joint_batches
+from harness.engine.batching import Unit, joint_batches, tokens_of
 from harness.engine.memory import BatchSizes
 from harness.engine.queries import Memo, Query, chunks, read_into, reduce
 from harness.engine.shared_products import SharedProducts
@@ -82,7 +82,9 @@ class GradientPass:
         lora = lora_of(rows, self._backbone.dtype, trainable=True)
         assert lora is not None
         lora.shared = shared
-        hidden_ND = self._backbone.hidden(rows, lora)
+        # Only a unit that cannot be cut passes the limit.
+        is_too_large = shared is None and tokens_of(rows, self._backbone) > self._sizes.batch_tokens
+        hidden_ND = self._backbone.hidden(rows, lora, recompute=is_too_large)
         # The graph is cut here, so that each chunk's logits are freed before the next are made.
         parts = hidden_ND.detach().split([row.outputs for row in rows])
         leaves = {row: part.requires_grad_() for row, part in zip(rows, parts, strict=True)}

@@ -9,12 +9,12 @@ from torch import Tensor
 
 class FrozenLinear:
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
-        self._weight = weight
+        self._is_packed = _can_pack(weight)
+        self._weight = _pack(weight) if self._is_packed else weight
         self._bias = bias
-        self._packed = _pack(weight) if _can_pack(weight) else None
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        if self._packed is None:
+        if not self._is_packed:
             return torch.nn.functional.linear(inputs, self._weight, self._bias)
         if not inputs.requires_grad:
             return self.multiply(inputs)
@@ -26,19 +26,16 @@ class FrozenLinear:
         return joined
 
     def backward(self, gradient: Tensor) -> Tensor:
-        return gradient @ self._weight if self._packed is None else self.transposed.multiply(gradient.contiguous())
+        return self.transposed.multiply(gradient.contiguous()) if self._is_packed else gradient @ self._weight
 
     def multiply(self, inputs: Tensor) -> Tensor:
-        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self._packed, self._bias, "none", [], "")
+        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, "none", [], "")
         return outputs
 
     @cached_property
     def transposed(self) -> "FrozenLinear":
-        """For the backward pass. It takes the place of the unpacked weights."""
-        weight = self._weight.T.contiguous()
-        transposed = FrozenLinear(weight)
-        del self._weight, transposed._weight
-        return transposed
+        """For the backward pass. Made on first use, so that a model that is only scored is held once."""
+        return FrozenLinear(self._weight.to_dense().T.contiguous())
 
 
 class _Joined(torch.autograd.Function):
