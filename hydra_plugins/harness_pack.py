@@ -10,7 +10,7 @@ from hydra.core.hydra_config import HydraConfig
 from hydra.core.utils import JobReturn, JobStatus
 from hydra.plugins.launcher import Launcher
 from hydra.types import HydraContext
-from omegaconf import DictConfig, flag_override
+from omegaconf import DictConfig, OmegaConf
 
 
 class PackLauncher(Launcher):
@@ -77,11 +77,12 @@ class GridSweeper(BasicSweeper):
     def sweep(self, arguments: list[str]) -> Any:
         if not isinstance(self.launcher, PackLauncher):
             return super().sweep(arguments)
-        # Hydra saves the command line before anything has checked it, and over an earlier sweep's.
         assert self.config is not None
         _ = self.config.out  # resolved now, so that every job inherits one value of `${now:...}`
-        with TemporaryDirectory() as scratch, flag_override(self.config.hydra, "readonly", False):
-            self.config.hydra.sweep.dir = scratch
+        # Hydra would save the config before anything has checked it, and over an earlier sweep's. That is all that
+        # the sweeper wants it for, since the launcher holds it too.
+        with TemporaryDirectory() as scratch:
+            self.config = OmegaConf.create({"hydra": {"sweep": {"dir": scratch}}})
             return super().sweep(arguments)
 
     def validate_batch_is_legal(self, batch: Sequence[Sequence[str]]) -> None:

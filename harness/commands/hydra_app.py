@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from importlib.resources import files
 from itertools import pairwise
 from pathlib import Path
@@ -94,6 +95,7 @@ class _Mistake(BaseException):
     """Carries a user's mistake past Hydra, which prints a line of its own for any Exception."""
 
 
+@cache
 def register_configs() -> None:
     store = ConfigStore.instance()
     store.store(name="schema", node=Config)
