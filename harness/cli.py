@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TextIO, cast
 
 from harness.errors import RunsFailed, UserError
+from harness.sweep.garbage import collect_garbage_less_often
 
 _EXAMPLES = """\
 examples:
@@ -164,6 +165,8 @@ class _Outliving:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # the process is ours, and not a notebook's
+        collect_garbage_less_often()
     arguments = list(sys.argv[1:] if argv is None else argv)
     listing = "\n".join(f"  {name:<11}{command.__doc__}" for name, command in _COMMANDS.items())
     parser = argparse.ArgumentParser(
