@@ -1,8 +1,11 @@
+import gc
 import os
 from functools import cache
 from pathlib import Path
 
+import hydra_shortcuts
 import pytest
+import warm
 from hypothesis import settings
 from support import build_model, build_tokenizer, write_code_tasks
 
@@ -18,6 +21,24 @@ SLOWEST_FILES = ["code", "config", "failures", "launchers", "real_model", "resum
 def pytest_collection_modifyitems(items):
     """They go first, so that no worker is left with one of them while the other is idle."""
     items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in SLOWEST_FILES)
+
+
+def pytest_collection_finish():
+    gc.set_threshold(50_000)
+    gc.freeze()  # the libraries are all imported by now, and no collection need search them again
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _hydra_shortcuts():
+    with pytest.MonkeyPatch.context() as patch:
+        hydra_shortcuts.apply(patch)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_process_left():
+    yield
+    warm.kill_leftovers()
 
 
 @pytest.fixture(scope="session", autouse=True)

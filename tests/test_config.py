@@ -6,7 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
-from support import composed, harness
+from support import composed, harness, harness_process
 
 from harness.commands.hydra_app import Command
 from harness.sweep import packs
@@ -71,6 +71,24 @@ def test_the_manuals_own_arm_composes(tmp_path):
         0.2,
         1,
     )
+
+
+def test_the_tests_shortcuts_compose_what_hydra_composes_without_them(capsys):
+    arguments = [
+        "run",
+        "--cfg",
+        "all",
+        "experiment=demo",
+        "arm=buggy",
+        "losses=historical",
+        "+arm.schedule.sft=[[0,1]]",
+    ]
+    plain = harness_process(*arguments, stdout=subprocess.PIPE).communicate()[0]
+    for other in ("train.steps=1", "~arm.weights.kl"):  # neither may leave a trace
+        for given in ([*arguments, other], arguments):
+            capsys.readouterr()
+            assert harness(*given) == 0
+        assert capsys.readouterr().out == plain
 
 
 def test_the_command_line_overrides_experiment_and_arm():

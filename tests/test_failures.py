@@ -10,6 +10,7 @@ import subprocess
 import sys
 import weakref
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -33,6 +34,7 @@ from support import (
 )
 from transformers import AutoModelForCausalLM
 from wandb.sdk.lib.exit_hooks import ExitHooks
+from warm import warm_harness_process
 
 from harness import loop, user_calls
 from harness.config import EngineConfig
@@ -212,28 +214,36 @@ class TestUsersCode:
             "arm=sft_only",
         ]
         assert harness("run", *options) == 0
-        assert harness_process("eval", "adapter=sft_only-seed0", "out=scored", cwd=tmp_path).wait(120) == 0
+        assert warm_harness_process("eval", "adapter=sft_only-seed0", "out=scored", cwd=tmp_path).wait(120) == 0
+
+
+def run_to_step(steps, llama, out):
+    return harness("run", *quick(llama, out), f"train.steps={steps}", "train.checkpoint_every=1", "eval.every=0")
+
+
+@pytest.fixture(scope="module")
+def stopped_extension(llama, tmp_path_factory):
+    """A run that finished at step 3 and was stopped at step 7 of 250, and its results at step 3."""
+    out = tmp_path_factory.mktemp("extension")
+    assert run_to_step(3, llama, out) == 0
+    verdict = (out / "report/results.csv").read_text()
+    step = loop.step
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(
+            loop,
+            "step",
+            lambda engine, runs: signal.raise_signal(signal.SIGTERM) if runs[0].step == 7 else step(engine, runs),
+        )
+        assert run_to_step(250, llama, out) == 143
+    return out, verdict
 
 
 class TestNoLostWork:
     @pytest.fixture
-    def extension_stopped_at_7(self, llama, tmp_path):
-        def run(steps, out=tmp_path / "out"):
-            return harness(
-                "run", *quick(llama, out), f"train.steps={steps}", "train.checkpoint_every=1", "eval.every=0"
-            )
-
-        assert run(3) == 0
-        self.verdict = (tmp_path / "out/report/results.csv").read_text()
-        step = loop.step
-        with pytest.MonkeyPatch.context() as patch:
-            patch.setattr(
-                loop,
-                "step",
-                lambda engine, runs: signal.raise_signal(signal.SIGTERM) if runs[0].step == 7 else step(engine, runs),
-            )
-            assert run(250) == 143
-        return run
+    def extension_stopped_at_7(self, stopped_extension, llama, tmp_path):
+        folder, self.verdict = stopped_extension
+        shutil.copytree(folder, tmp_path / "out")
+        return lambda steps, out=tmp_path / "out": run_to_step(steps, llama, out)
 
     def test_a_stopped_extension_leaves_the_verdict(self, extension_stopped_at_7, tmp_path, capsys):
         assert harness("report", tmp_path / "out") == extension_stopped_at_7(3) == 0
@@ -264,11 +274,8 @@ class TestNoLostWork:
 
     def test_more_runs_than_open_files(self, llama, tmp_path):
         options = ["seed=range(130)", "train.steps=1", "eval.limit=0", "train.prompts_per_step=1", "sampling.k=1"]
-
-        def lower_the_limit():
-            resource.setrlimit(resource.RLIMIT_NOFILE, (128, 128))
-
-        process = harness_process("run", "-m", *quick(llama, tmp_path), *options, preexec_fn=lower_the_limit)
+        lower_the_limit = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (128, 128))
+        process = warm_harness_process("run", "-m", *quick(llama, tmp_path), *options, preexec_fn=lower_the_limit)
         assert (process.wait(300), pd.read_csv(tmp_path / "report/results.csv")["seeds"][0]) == (0, 130)
 
 
@@ -299,14 +306,14 @@ class TestOrdinaryInput:
             assert harness("eval", *quick(name, tmp_path / "out")) == 2
             return capsys.readouterr().err.splitlines()[-1]
 
-        quantised, partial = (shutil.copytree(llama, tmp_path / name) for name in ("quantised", "partial"))
+        quantised, incomplete = (shutil.copytree(llama, tmp_path / name) for name in ("quantised", "incomplete"))
         config = json.loads((quantised / "config.json").read_text())
         config["quantization_config"] = {"quant_method": "bitsandbytes", "load_in_4bit": True}
         (quantised / "config.json").write_text(json.dumps(config))
         assert "bitsandbytes" in refusal(quantised)
-        weights = load_file(partial / "model.safetensors")
-        save_file({name: weights[name] for name in weights if "up_proj" not in name}, partial / "model.safetensors")
-        assert "lacks 2 of its weights" in refusal(partial)
+        weights = load_file(incomplete / "model.safetensors")
+        save_file({name: weights[name] for name in weights if "up_proj" not in name}, incomplete / "model.safetensors")
+        assert "lacks 2 of its weights" in refusal(incomplete)
         make_engine(llama).new_adapter(0).save(tmp_path / "adapter", str(llama), None)
         assert "holds an adapter" in refusal(tmp_path / "adapter")
 

@@ -20,6 +20,7 @@ from support import (
     rows,
     wait_until,
 )
+from warm import warm_harness_process
 
 from harness.errors import UserError
 from harness.runs.folder import RunFolder
@@ -61,7 +62,8 @@ def assert_the_drivers_settings_reach_the_workers(llama, out, options):
     verdict = {"choices": [{"message": {"content": '{"grade": "correct"}'}}]}
     with loopback_server(lambda *_: (200, verdict)) as address:
         command = ["run", "-m", *quick(llama, out), *options, "judge=teacher", "judge.model=m", "wandb.mode=null"]
-        assert harness_process(*command, env={"OPENAI_BASE_URL": address, "WANDB_MODE": "disabled"}).wait(300) == 0
+        environment = {"OPENAI_BASE_URL": address, "WANDB_MODE": "disabled"}
+        assert warm_harness_process(*command, env=environment).wait(300) == 0
     assert not (out / "wandb").exists()
 
 
@@ -92,7 +94,7 @@ def test_ray_finishes_a_sweep_when_one_of_two_workers_is_killed(local, llama, tm
             f"hydra.launcher.address={cluster.address}",
             "hydra.launcher.runs_per_pack=2",
         ]
-        driver = harness_process(*sweep(llama, tmp_path, *options))
+        driver = warm_harness_process(*sweep(llama, tmp_path, *options))
         worker = writer_of(tmp_path, RUNS[0])
         ancestors = {each.pid for each in worker.parents()}
         doomed = next(node for node in nodes if node.all_processes["raylet"][0].process.pid in ancestors)
@@ -119,7 +121,7 @@ def test_ray_starts_a_cluster_of_its_own(llama, tmp_path):
 
 def test_submitit_requeues_a_pre_empted_pack(local, llama, tmp_path):
     options = ["hydra/launcher=pack_submitit_local", "hydra.launcher.runs_per_pack=2"]
-    driver = harness_process(*sweep(llama, tmp_path, *options), env={"OMP_NUM_THREADS": "1"})
+    driver = warm_harness_process(*sweep(llama, tmp_path, *options), env={"OMP_NUM_THREADS": "1"})
     os.kill(writer_of(tmp_path, RUNS[0]).pid, signal.SIGUSR2)
     assert driver.wait(300) == 0
     assert "went on from step" in description(tmp_path / RUNS[0])["notes"][-1]

@@ -1,15 +1,18 @@
 """A sweep that is stopped and started again ends as if it never had been, and one run's failure stays its own."""
 
 import errno
+import io
 import json
 import shutil
 import signal
 import subprocess
 import time
+from contextlib import redirect_stderr
 from random import Random
 
 import pytest
-from support import description, harness, harness_process, quick, rows, wait_until
+from support import description, harness, quick, rows, wait_until
+from warm import warm_harness_process
 
 from harness.runs.folder import RunFolder, locked
 from harness.training import checkpoints
@@ -20,6 +23,7 @@ RUNS = [f"{arm}-seed{seed}" for arm in ("default", "grpo") for seed in (0, 1)]
 
 def sweep(llama, out, *more):
     options = ["arm=default,grpo", "seed=0,1", "train.steps=12", "train.checkpoint_every=2", "eval.every=5"]
+    options += ["train.prompts_per_step=1", "eval.limit=4"]  # since many CPUs only emulate bfloat16
     return ["run", "-m", *quick(llama, out), *options, "model.dtype=bfloat16", "train.gradient_shares_every=4", *more]
 
 
@@ -51,7 +55,7 @@ def test_kill_9_ctrl_c_and_sigterm_at_random_moments(calm, llama, tmp_path):
     rng = Random(0)
     stops = [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGKILL, -9), (signal.SIGTERM, 143)]
     for number, (stop, status) in enumerate(stops):
-        process = harness_process(*sweep(llama, tmp_path), stderr=subprocess.PIPE)
+        process = warm_harness_process(*sweep(llama, tmp_path), stderr=subprocess.PIPE)
         next(line for line in process.stderr if "Training" in line)
         wait_until(lambda number=number: steps_done(tmp_path) > 2 * number)
         time.sleep(rng.uniform(0, 0.05))
@@ -96,21 +100,30 @@ def test_a_crash_between_two_runs_of_a_pack(owner, name, call, calm, llama, tmp_
     assert outcome(tmp_path) == outcome(calm)
 
 
-@pytest.mark.parametrize("damage", ["none", "cut a saved row", "cut the checkpoint"])
-def test_a_full_disk_is_one_message_and_a_torn_line_is_mended(damage, calm, llama, tmp_path, capsys):
+@pytest.fixture(scope="module")
+def disk_filled(llama, tmp_path_factory):
+    """A sweep that ran out of room in the middle of a line, and what it said."""
+    out = tmp_path_factory.mktemp("full")
     append = RunFolder.append
 
     def filling_up(self, table, new_rows):
-        if (self.path.name, table, steps_done(tmp_path)) == (RUNS[1], "ledger", 7):
+        if (self.path.name, table, steps_done(out)) == (RUNS[1], "ledger", 7):
             with (self.path / "ledger.jsonl").open("a") as file:
                 file.write('{"step": 7, "task')
             raise OSError(errno.ENOSPC, "No space left on device")
         append(self, table, new_rows)
 
-    with pytest.MonkeyPatch.context() as patch:
+    with pytest.MonkeyPatch.context() as patch, redirect_stderr(io.StringIO()) as said:
         patch.setattr(RunFolder, "append", filling_up)
-        assert harness(*sweep(llama, tmp_path)) == 2
-    assert "No space left on device" in capsys.readouterr().err.splitlines()[-1]
+        assert harness(*sweep(llama, out)) == 2
+    return out, said.getvalue()
+
+
+@pytest.mark.parametrize("damage", ["none", "cut a saved row", "cut the checkpoint"])
+def test_a_full_disk_is_one_message_and_a_torn_line_is_mended(damage, disk_filled, calm, llama, tmp_path):
+    out, said = disk_filled
+    assert "No space left on device" in said.splitlines()[-1]
+    shutil.copytree(out, tmp_path, dirs_exist_ok=True)
     assert harness("report", tmp_path) == 0
     if damage != "none":
         file = tmp_path / RUNS[3] / ("steps.jsonl" if "row" in damage else "checkpoint-6.safetensors")
@@ -180,6 +193,13 @@ def test_a_folder_that_cannot_be_written_or_is_someone_elses_is_refused(llama, t
     assert ("is no run folder" in first, "out: cannot write in" in second) == (True, True)
 
 
+@pytest.fixture(scope="module")
+def alone(llama, tmp_path_factory):
+    out = tmp_path_factory.mktemp("alone")
+    assert harness("run", *quick(llama, out), "arm=sft_only") == 0
+    return out / "sft_only-seed0"
+
+
 @pytest.mark.parametrize("launcher", ["pack", "basic"])
 @pytest.mark.parametrize(
     ("swept", "error"),
@@ -189,12 +209,11 @@ def test_a_folder_that_cannot_be_written_or_is_someone_elses_is_refused(llama, t
         ("losses.sft._target_=support.BreaksAtStepTwo,harness.objectives.Sft", "ZeroDivisionError: a bad loss"),
     ],
 )
-def test_one_runs_failure_stays_its_own(swept, error, launcher, llama, tmp_path, capsys):
+def test_one_runs_failure_stays_its_own(swept, error, launcher, alone, llama, tmp_path, capsys):
     assert (
         harness("run", "-m", *quick(llama, tmp_path / "both"), "arm=sft_only", swept, f"hydra/launcher={launcher}") == 1
     )
     assert error in capsys.readouterr().err.splitlines()[-1]
     by_status = {description(run.parent)["status"]: run.parent for run in (tmp_path / "both").glob("*/run.json")}
     assert error in description(by_status["failed"])["error"]
-    assert harness("run", *quick(llama, tmp_path), "arm=sft_only") == 0
-    assert rows(by_status["finished"], "rollouts") == rows(tmp_path / "sft_only-seed0", "rollouts")
+    assert rows(by_status["finished"], "rollouts") == rows(alone, "rollouts")

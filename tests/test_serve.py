@@ -19,11 +19,11 @@ from support import (
     composed,
     description,
     harness,
-    harness_process,
     rows,
     wait_until,
     write_jsonl,
 )
+from warm import warm_harness_process
 
 from harness.commands.serve import serving
 from harness.engine.sampler import Request
@@ -204,7 +204,7 @@ class TestTraining:
             assert reply.after_commit == {"commit": 25, "status": "accepted"}
         assert harness("report", tmp_path) == 0
         assert pd.read_csv(tmp_path / "report/objectives.csv")["submitted"].tolist() == [25]
-        process = harness_process(
+        process = warm_harness_process(
             "serve",
             f"adapter={client.run}",
             f"out={tmp_path}/next",
@@ -253,7 +253,7 @@ class TestTraining:
             for n in range(30):
                 calm.train(f"answer {n}", wait=60 * (n == 29))
         for batch in (range(12), range(12, 30), ()):
-            process = harness_process(
+            process = warm_harness_process(
                 "serve", *settings(llama, tmp_path / "killed"), "sampling.max_new_tokens=30", stderr=subprocess.PIPE
             )
             client = Client(address_of(process))

@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import threading
+from functools import cache
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -33,7 +34,9 @@ def records(out, name):
     return records_in(folder)
 
 
+@cache
 def records_in(folder):
+    """Of a run that has finished. W&B's reader takes most of a second to start."""
     command = [sys.executable, "-m", "wandb", "leet", "inspect", "--json", str(folder)]
     found = {}
     for record in map(json.loads, subprocess.run(command, capture_output=True, check=True).stdout.splitlines()):
