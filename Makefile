@@ -3,8 +3,11 @@ PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
 	$$python -c '$(SUPPORTED)' 2>/dev/null && echo $$python && break; done)
 BIN ?= .venv/bin
 HUMANEVAL ?= ../shared/data/HumanEvalPlus.jsonl.gz
+PIP_FLAGS =
+TESTS =
+QUICK = config engine ledger losses manual reading report sandbox sweep tokenizer training
 
-.PHONY: install demo test lint pytest tables bench gpu-check
+.PHONY: install demo test test-quick lint pytest tables bench gpu-check
 
 install: .venv/.base
 
@@ -12,6 +15,10 @@ demo: .venv/.base
 	$(BIN)/harness run -m experiment=demo
 
 test: lint pytest
+
+# About a minute: the maths, the configs and whole tiny runs. It needs no download.
+test-quick: TESTS = $(QUICK:%=tests/test_%.py)
+test-quick: pytest
 
 lint: .venv/.dev
 	$(BIN)/ruff check .
@@ -22,7 +29,7 @@ lint: .venv/.dev
 # Compiled first, for the many processes that the tests start.
 pytest: .venv/.dev
 	$(BIN)/python -m compileall -q harness hydra_plugins
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder $(TESTS)
 
 tables: .venv/.base
 	$(BIN)/python -m experiments.publish
@@ -41,9 +48,9 @@ gpu-check:
 	$(PYTHON) -m venv .venv
 
 .venv/.base: pyproject.toml constraints.txt | .venv/bin/python
-	.venv/bin/python -m pip install --quiet -c constraints.txt -e .
+	.venv/bin/python -m pip install --quiet $(PIP_FLAGS) -c constraints.txt -e .
 	touch $@
 
 .venv/.dev .venv/.bench: .venv/.%: pyproject.toml constraints.txt | .venv/bin/python
-	.venv/bin/python -m pip install --quiet -c constraints.txt -e ".[$*]"
+	.venv/bin/python -m pip install --quiet $(PIP_FLAGS) -c constraints.txt -e ".[$*]"
 	touch $@ .venv/.base
