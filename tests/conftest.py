@@ -15,17 +15,24 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-SLOWEST_FILES = ["code", "config", "failures", "launchers", "real_model", "resume", "serve"]
+SLOWEST_FILES = ["code", "launchers", "real_model", "resume", "serve", "failures", "config", "wandb", "turns", "engine"]
 
 
 def pytest_collection_modifyitems(items):
-    """They go first, so that no worker is left with one of them while the other is idle."""
-    items.sort(key=lambda item: item.path.stem.removeprefix("test_") not in SLOWEST_FILES)
+    """The slowest go first, so that no worker is left with one of them while the other is idle."""
+    ranks = {f"test_{name}": rank for rank, name in enumerate(SLOWEST_FILES)}
+    items.sort(key=lambda item: ranks.get(item.path.stem, len(ranks)))
 
 
 def pytest_collection_finish():
     gc.set_threshold(50_000)
-    gc.freeze()  # the libraries are all imported by now, and no collection need search them again
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _short_garbage_collections():
+    """What is alive between two files is mostly libraries and caches, which no collection need search again."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)

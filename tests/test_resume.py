@@ -44,6 +44,15 @@ def steps_done(out):
     return len(list(RunFolder(out / RUNS[0]).rows("steps")))
 
 
+def read_until(stream, word):
+    """Not by lines, since a progress bar ends its line only many steps later."""
+    said = ""
+    while not said.endswith(word):
+        character = stream.read(1)
+        assert character, said
+        said += character
+
+
 @pytest.fixture(scope="module")
 def calm(llama, tmp_path_factory):
     out = tmp_path_factory.mktemp("calm")
@@ -56,7 +65,7 @@ def test_kill_9_ctrl_c_and_sigterm_at_random_moments(calm, llama, tmp_path):
     stops = [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGKILL, -9), (signal.SIGTERM, 143)]
     for number, (stop, status) in enumerate(stops):
         process = warm_harness_process(*sweep(llama, tmp_path), stderr=subprocess.PIPE)
-        next(line for line in process.stderr if "Training" in line)
+        read_until(process.stderr, "Training")
         wait_until(lambda number=number: steps_done(tmp_path) > 2 * number)
         time.sleep(rng.uniform(0, 0.05))
         process.send_signal(stop)

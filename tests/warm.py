@@ -8,6 +8,7 @@ import gc
 import multiprocessing
 import os
 import runpy
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -85,6 +86,8 @@ def kill_leftovers():
 
 def _run(arguments, folder, environment, import_paths, preexec_fn, stderr):
     gc.freeze()  # or the first collection would copy every page
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background job starts by ignoring it
+    multiprocessing.set_start_method(None, force=True)  # the default, as in a new interpreter
     os.chdir(folder)
     os.environ.clear()
     os.environ.update(environment)
