@@ -83,10 +83,12 @@ def test_local_jobs_take_the_visible_gpus_in_turn(llama, tmp_path, monkeypatch):
 
 
 def test_ray_finishes_a_sweep_when_one_of_two_workers_is_killed(local, llama, tmp_path):
+    # By default Ray takes more than ten seconds to give a node up.
+    head = {"num_cpus": 0, "object_store_memory": 10**8, "_system_config": {"health_check_period_ms": 300}}
     with local_ray_only():
         from ray.cluster_utils import Cluster
 
-        cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "object_store_memory": 10**8})
+        cluster = Cluster(initialize_head=True, head_node_args=head)
     try:
         nodes = [cluster.add_node(num_cpus=1, object_store_memory=10**8) for _ in range(2)]
         options = [
