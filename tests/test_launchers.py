@@ -20,6 +20,7 @@ from support import (
     rows,
     wait_until,
 )
+from warm import warm_harness_process
 
 from harness.errors import UserError
 from harness.runs.folder import RunFolder
@@ -61,7 +62,8 @@ def assert_the_drivers_settings_reach_the_workers(llama, out, options):
     verdict = {"choices": [{"message": {"content": '{"grade": "correct"}'}}]}
     with loopback_server(lambda *_: (200, verdict)) as address:
         command = ["run", "-m", *quick(llama, out), *options, "judge=teacher", "judge.model=m", "wandb.mode=null"]
-        assert harness_process(*command, env={"OPENAI_BASE_URL": address, "WANDB_MODE": "disabled"}).wait(300) == 0
+        environment = {"OPENAI_BASE_URL": address, "WANDB_MODE": "disabled"}
+        assert warm_harness_process(*command, env=environment).wait(300) == 0
     assert not (out / "wandb").exists()
 
 
@@ -81,10 +83,12 @@ def test_local_jobs_take_the_visible_gpus_in_turn(llama, tmp_path, monkeypatch):
 
 
 def test_ray_finishes_a_sweep_when_one_of_two_workers_is_killed(local, llama, tmp_path):
+    # By default Ray takes more than ten seconds to give a node up.
+    head = {"num_cpus": 0, "object_store_memory": 10**8, "_system_config": {"health_check_period_ms": 300}}
     with local_ray_only():
         from ray.cluster_utils import Cluster
 
-        cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 0, "object_store_memory": 10**8})
+        cluster = Cluster(initialize_head=True, head_node_args=head)
     try:
         nodes = [cluster.add_node(num_cpus=1, object_store_memory=10**8) for _ in range(2)]
         options = [
@@ -92,7 +96,7 @@ def test_ray_finishes_a_sweep_when_one_of_two_workers_is_killed(local, llama, tm
             f"hydra.launcher.address={cluster.address}",
             "hydra.launcher.runs_per_pack=2",
         ]
-        driver = harness_process(*sweep(llama, tmp_path, *options))
+        driver = warm_harness_process(*sweep(llama, tmp_path, *options))
         worker = writer_of(tmp_path, RUNS[0])
         ancestors = {each.pid for each in worker.parents()}
         doomed = next(node for node in nodes if node.all_processes["raylet"][0].process.pid in ancestors)
@@ -119,7 +123,7 @@ def test_ray_starts_a_cluster_of_its_own(llama, tmp_path):
 
 def test_submitit_requeues_a_pre_empted_pack(local, llama, tmp_path):
     options = ["hydra/launcher=pack_submitit_local", "hydra.launcher.runs_per_pack=2"]
-    driver = harness_process(*sweep(llama, tmp_path, *options), env={"OMP_NUM_THREADS": "1"})
+    driver = warm_harness_process(*sweep(llama, tmp_path, *options), env={"OMP_NUM_THREADS": "1"})
     os.kill(writer_of(tmp_path, RUNS[0]).pid, signal.SIGUSR2)
     assert driver.wait(300) == 0
     assert "went on from step" in description(tmp_path / RUNS[0])["notes"][-1]
