@@ -40,7 +40,7 @@ bench: .venv/.bench
 # Installs nothing, so that it works offline. It needs the dev and bench extras in $(BIN)'s environment.
 gpu-check:
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'no CUDA device')"
-	$(BIN)/python -m pytest -q tests/test_engine.py tests/test_losses.py
+	$(BIN)/python -m pytest -q tests/test_engine.py tests/test_losses.py tests/test_memory.py
 	$(BIN)/python -m benchmarks.versus_trl gpu --trl no_autocast static_cache --trl-limit 160
 
 .venv/bin/python:

@@ -16,9 +16,8 @@ from .canvas import FAINT, GAIN, INK, LOSS
 from .costs import Costs
 from .intervals import LEVEL
 from .mixture import Mixture
-from .outcomes import NOT_REACHED
+from .outcomes import NOT_REACHED, spread
 from .phrases import ACCURACY
-from .reward_functions import spread
 
 _MOST_CURVES = 24
 _FEW_ARMS = 4

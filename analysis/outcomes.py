@@ -136,7 +136,14 @@ class Outcomes:
         results = pd.DataFrame(rows, columns=RESULT_COLUMNS)
         results["validation_accuracy"] = results["arm"].map(self._final_validation("correct"))
         results = results.assign(p_holm=holm(results["p"])).astype({"tasks": "Int64", "seeds_reaching_90": "Int64"})
-        return results.join(self._rewards(results["arm"]), on="arm") if self.has_rewards else results
+        if not self.has_rewards:
+            return results
+        results = results.join(self._rewards(results["arm"]), on="arm")
+        for column, prefix in (("cold_rewards", "cold_reward/"), ("rewards", "reward/")):
+            by_function = spread(self.paired, column)
+            if len(by_function.columns):
+                results = results.join(by_function.groupby(self.paired["arm"]).mean().add_prefix(prefix), on="arm")
+        return results
 
     def _rewards(self, arms: "pd.Series[str]") -> pd.DataFrame:
         """REWARD_COLUMNS, by arm. They come from the code for accuracy, with the reward in its place."""
@@ -220,6 +227,12 @@ class Outcomes:
         rows = [{"arm": arm, "domains": side, **change} for (arm, side), change in changes]
         columns = ["arm", "domains", "tasks", "cold_accuracy", "accuracy", "delta", "delta_low", "delta_high"]
         return pd.DataFrame(rows, columns=columns)
+
+
+def spread(rows: pd.DataFrame, column: str = "rewards") -> pd.DataFrame:
+    """A column of mappings as a column per function, with the rows' own index."""
+    cells = rows[column].dropna()
+    return pd.DataFrame(list(cells), index=cells.index, dtype=float)
 
 
 def _scoring(run: dict[Any, Any], measure: Measure) -> tuple[object, ...]:

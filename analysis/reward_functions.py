@@ -5,16 +5,10 @@ from collections.abc import Iterator
 import pandas as pd
 
 from .intervals import LEVEL
-from .outcomes import Outcomes
+from .outcomes import Outcomes, spread
 from .phrases import ACCURACY, REWARD, listed, points
 
 COLUMNS = ["arm", "function", "weight", "applies_to", "cold_reward", "reward", "training_low", "training_high"]
-
-
-def spread(rows: pd.DataFrame, column: str = "rewards") -> pd.DataFrame:
-    """A column of mappings as a column per function, with the rows' own index."""
-    cells = rows[column].dropna()
-    return pd.DataFrame(list(cells), index=cells.index, dtype=float)
 
 
 def by_function(outcomes: Outcomes) -> pd.DataFrame:

@@ -37,8 +37,8 @@ def _in_scratch_without_models(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("option", GROUP_OPTIONS + EXPERIMENTS)
 def test_every_shipped_config_composes_and_may_run(option):
-    needs = {"judge=teacher": ["judge.model=m"], "task=file": ["task.path=t.csv"]}.get(option, [])
-    setups = composed(*["arm=sft_only"] * option.startswith("judge"), option, *needs)
+    needs = {"judge=teacher": ["judge.model=m"], "task=file": ["task.path=t.csv"], "task=gym": ["task.name=gcd"]}
+    setups = composed(*["arm=sft_only"] * option.startswith("judge"), option, *needs.get(option, []))
     assert setups
     assert [refusal(setup) for setup in setups] == [None] * len(setups)
 

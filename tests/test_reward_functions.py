@@ -286,6 +286,7 @@ def test_each_function_has_its_column_curve_and_row(hacked):
     assert table["reward"]["likes_e"] == pytest.approx(history(RunFolder(run))[30]["heldout/rewards/likes_e"])
     assert table["applies_to"]["by_step"] == fmean(row["rewards"]["by_step"] is not None for row in final)
     assert table["cold_reward"]["by_step"] == table["reward"]["by_step"] == 30  # both ends meet the same reward
+    assert pd.read_csv(out / "report/results.csv")["reward/likes_e"].tolist() == [table["reward"]["likes_e"]]
     assert "likes_e" in (out / "report/reward_curves.svg").read_text()
 
 

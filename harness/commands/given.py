@@ -5,6 +5,8 @@ import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from datetime import date
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -75,6 +77,8 @@ def _plain(value: Any) -> Any:
         return value.tolist()
     if isinstance(value, Mapping):
         return dict(value)
+    if isinstance(value, date | Decimal):
+        return str(value)
     raise UserError(f"data: a row holds a {type(value).__name__}. Use text, numbers, lists and mappings")
 
 

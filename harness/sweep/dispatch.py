@@ -21,6 +21,7 @@ from harness.errors import UserError, require
 from harness.runs.contents import describe_runs
 from harness.runs.folder import RunFolder
 from harness.setup import Setup
+from harness.sweep.garbage import collect_garbage_less_often
 from harness.sweep.placement import Placed, has_work
 from harness.training.judging import check_ready
 
@@ -60,6 +61,7 @@ class PackJob:
     needs_gpu: bool = False
 
     def __call__(self) -> None:
+        collect_garbage_less_often()
         os.environ.update(self.environment)
         os.chdir(self.folder)
         sys.path += [path for path in self.import_paths if path not in sys.path]
