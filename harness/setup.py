@@ -1,19 +1,18 @@
 """Turns a composed Hydra config into checked, typed objects. Loads no model."""
 
 import dataclasses
-import inspect
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 from functools import cached_property
-from pkgutil import resolve_name
 from typing import Any, get_args
 
 from hydra.core.hydra_config import HydraConfig
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
+from harness.building import build, build_source, typed, without_unset
 from harness.config import ArmConfig, Config, FurtherTask, TaskOptions
 from harness.errors import UserError, require
 from harness.further_tasks import with_task_configs
@@ -21,12 +20,10 @@ from harness.judges import Judge, Verifier
 from harness.objectives import Objective
 from harness.records import Grade, Split, Task
 from harness.tasks import TaskSource
-from harness.tasks.adapted import AdaptedTasks
 from harness.tasks.splits import prompt_key
 from harness.wording import counted
 
 _SCHEMA = OmegaConf.structured(Config)
-_UNSET = vars(TaskOptions())
 
 
 def settings_of(composed: DictConfig) -> dict[str, Any]:
@@ -62,11 +59,11 @@ class Setup:
         # Merged anew, since Hydra's `+key=value` slips past the schema.
         config = OmegaConf.to_object(OmegaConf.merge(_SCHEMA, settings))
         assert isinstance(config, Config)
-        config.task = _without_unset(config.task)
-        source, options = _source("task", config.task, config)
+        config.task = without_unset(config.task)
+        source, options = build_source("task", config.task, config)
         if config.serve and options != TaskOptions():
             raise UserError("task: a server's prompts come from its users, so it takes no template, limit or reward")
-        judge = _build("judge", config.judge, Judge)
+        judge = build("judge", config.judge, Judge)
         judge.attach(source, config.sampling.k)
         objectives = _objectives(config, config.arm.weights)
         _route_loose_anchors(config.arm, objectives)
@@ -90,7 +87,7 @@ class Setup:
     def all_notes(self) -> list[str]:
         """What was left out of the data, or decided about it."""
         further = (f"eval.tasks.{name}: {note}" for name, each in self.further.items() for note in each.notes())
-        return [*self.source.notes(), *self.notes, *further]
+        return [*self.source.loading_notes(), *self.notes, *further]
 
     def with_every_objective(self) -> "Setup":
         """Not only the arm's, since a served spec names its own."""
@@ -110,8 +107,8 @@ class Further:
     def of(cls, name: str, config: Config, trained_on: TaskSource) -> "Further":
         key = f"eval.tasks.{name}"
         node = dict(config.eval.tasks[name])
-        settings = _typed(key, FurtherTask, {each: node.pop(each) for each in vars(FurtherTask()) if each in node})
-        source, options = _source(key, node, config)
+        settings = typed(key, FurtherTask, {each: node.pop(each) for each in vars(FurtherTask()) if each in node})
+        source, options = build_source(key, node, config)
         sampling = replace(config.sampling, max_new_tokens=settings.max_new_tokens)
         own = replace(config, task=node, sampling=sampling, eval=replace(config.eval, tasks={}))
         setup = Setup(config=own, source=source, judge=Verifier(), objectives={}, options=options)
@@ -143,26 +140,8 @@ class Further:
         return [*self.setup.all_notes(), *([f"left out {counted(seen, 'task')} of the training split"] if seen else [])]
 
 
-def _without_unset(node: Any) -> Any:
-    """So that a run's identity holds only those of the shared keys that it uses."""
-    if not isinstance(node, dict):
-        return node
-    return {key: value for key, value in node.items() if key not in _UNSET or value not in (_UNSET[key], [])}
-
-
-def _source(key: str, node: Any, config: Config) -> tuple[TaskSource, TaskOptions]:
-    """A shared key that the class itself declares is the class's. `correct_at` is for both."""
-    declared = inspect.signature(_target(key, node, TaskSource)).parameters
-    shared = {name: node[name] for name in _UNSET if name in node and (name not in declared or name == "correct_at")}
-    options = _typed(key, TaskOptions, shared) if shared else TaskOptions()
-    source = _build(key, {name: node[name] for name in node if name in declared or name not in _UNSET}, TaskSource)
-    if options.rewards or options.system_prompt is not None or options.prompt_template is not None:
-        source = AdaptedTasks(source, options, config.train.steps)
-    return source, options
-
-
 def _objectives(config: Config, names: Iterable[str]) -> dict[str, Objective]:
-    objectives = {name: _build(f"losses.{name}", config.losses[name], Objective) for name in names}
+    objectives = {name: build(f"losses.{name}", config.losses[name], Objective) for name in names}
     for name, kind in ((name, type(objective)) for name, objective in objectives.items()):
         has_loss = kind.loss is not Objective.loss or kind.term_loss is not Objective.term_loss
         require(has_loss, f"losses.{name}._target_", "a class that defines `loss` or `term_loss`", kind.__name__)
@@ -175,36 +154,6 @@ def _route_loose_anchors(arm: ArmConfig, objectives: Mapping[str, Objective]) ->
         if objective.is_anchor and arm.weights[name] and not any(name in names for names in arm.routes.values()):
             for grade in Grade:
                 arm.routes.setdefault(grade.value, []).append(name)
-
-
-def _target(key: str, node: Any, kind: Any) -> Any:
-    require(isinstance(node, dict) and "_target_" in node, key, "a mapping with a _target_", node)
-    try:
-        target = resolve_name(node["_target_"])
-    except (AttributeError, ImportError, TypeError, ValueError) as error:
-        raise UserError(f"{key}._target_: cannot import {node['_target_']}: {error}") from error
-    fits = isinstance(target, type) and issubclass(target, kind)
-    require(fits, f"{key}._target_", f"a subclass of {kind.__name__}", node["_target_"])
-    return target
-
-
-def _build(key: str, node: Any, kind: Any) -> Any:
-    """An instance of the class that `node` names in `_target_`. A dataclass gets its arguments type-checked."""
-    target = _target(key, node, kind)
-    arguments = {name: value for name, value in node.items() if name != "_target_"}
-    return _typed(key, target, arguments) if dataclasses.is_dataclass(target) else target(**arguments)
-
-
-def _typed(key: str, target: Any, arguments: Mapping[str, Any]) -> Any:
-    try:
-        return OmegaConf.to_object(OmegaConf.merge(OmegaConf.structured(target), arguments))
-    except OmegaConfBaseException as error:
-        raise UserError(f"{key}.{error.full_key}: {str(error).splitlines()[0]}") from error
-    except UserError as error:
-        names_a_field = str(error).partition(" ")[0] in {each.name for each in dataclasses.fields(target)}
-        if names_a_field:  # one class may stand under several keys, and cannot know which
-            raise UserError(f"{key}.{error}") from error
-        raise
 
 
 def explain(error: BaseException) -> str:
@@ -227,7 +176,7 @@ def _suggestion(key: str) -> str:
     defaults = dataclasses.asdict(Config(losses={}))
     known = [*defaults, "experiment"]
     known += [f"{section}.{name}" for section, value in defaults.items() if isinstance(value, dict) for name in value]
-    known += [f"task.{name}" for name in _UNSET]
+    known += [f"task.{name}" for name in vars(TaskOptions())]
     close = get_close_matches(key, known, n=1, cutoff=0.85)
     generator = f"; a gym generator's is task.options.{key[5:]}" if key.startswith("task.") else ""
     return f"; did you mean {close[0]}?" if close else f" (to add a new one, write +{key}=...{generator})"

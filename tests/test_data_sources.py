@@ -47,7 +47,7 @@ def test_a_prompt_on_both_sides_is_refused_or_left_out_on_record(tmp_path):
         FileTasks(**paths).tasks("train")
     source = FileTasks(**paths, drop_overlap=True, validation_fraction=0)
     assert numbers(source) == [list(range(20)), [], list(range(29, 40))]
-    assert "without 1 row" in source.notes()[0]
+    assert "without 1 row" in source.loading_notes()[0]
 
 
 def write_layout(folder, layout):

@@ -194,7 +194,7 @@ def test_a_ground_truth_that_is_data_for_the_function_is_no_accuracy(truth, tmp_
     source = adapted(tmp_path, verl_rows(truth), FOR_VERL, "compute_score")
     [verdict] = verify(source, "The answer is 1.")
     assert (verdict.grade, verdict.details["graded_by"]) == ("wrong", "reward")
-    assert "reward_model.ground_truth is no plain answer" in source.notes()[0]
+    assert "reward_model.ground_truth is no plain answer" in source.loading_notes()[0]
 
 
 FAULTY = """

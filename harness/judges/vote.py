@@ -29,8 +29,8 @@ class Vote(Judge):
 
     def attach(self, source: TaskSource, k: int) -> None:
         require(k >= self.min_votes, "sampling.k", f"at least judge.min_votes, {self.min_votes}", k)
-        votes = type(source.origin).ballots is not TaskSource.ballots
-        require(votes, "task", "one that defines `ballots`, for judge=vote", type(source.origin).__name__)
+        votes = type(source.unadapted).ballots is not TaskSource.ballots
+        require(votes, "task", "one that defines `ballots`, for judge=vote", type(source.unadapted).__name__)
         self._source = source
 
     def judge(self, rollouts: Sequence[Rollout], truth: Sequence[Judgement], rng: Random) -> Sequence[Judgement]:

@@ -49,12 +49,12 @@ def _data_key(setup: Setup) -> str:
 
 
 def _data_contents(setup: Setup) -> dict[str, str]:
-    return _data_parts(setup.source.origin) | _functions(setup) | dict(_further(setup))
+    return _data_parts(setup.source.unadapted) | _functions(setup) | dict(_further(setup))
 
 
 def data_checksum(source: TaskSource) -> str:
     """Before any template, which is a setting."""
-    tasks = source.origin.tasks
+    tasks = source.unadapted.tasks
     splits = {split: [(task.id, task.conversation, task.answer) for task in tasks(split)] for split in get_args(Split)}
     return _checksum(splits)
 
@@ -93,7 +93,7 @@ def _own_code(setup: Setup) -> Iterator[tuple[str, str]]:
     """The user's classes and functions that the run uses, and the files that those classes' settings name."""
     config = setup.config
     parts: dict[str, tuple[object, Any]] = {
-        "task": (setup.source.origin, config.task),
+        "task": (setup.source.unadapted, config.task),
         "judge": (setup.judge, config.judge),
     }
     for name, weight in config.arm.weights.items():
@@ -120,6 +120,6 @@ def _functions(setup: Setup) -> dict[str, str]:
 def _further(setup: Setup) -> Iterator[tuple[str, str]]:
     for name, further in setup.further.items():
         source = further.setup.source
-        own_class = [] if is_built_in(further.setup.config.task["_target_"]) else source_behind(type(source.origin))
+        own_class = [] if is_built_in(further.setup.config.task["_target_"]) else source_behind(type(source.unadapted))
         functions = _functions(further.setup)
         yield f"eval.tasks.{name}", _checksum([data_checksum(source), source.tests_checksum(), own_class, functions])

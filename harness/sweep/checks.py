@@ -26,7 +26,7 @@ def checked_runs(setups: Sequence[Setup], *, runs_here: bool = True) -> tuple[li
         if config.train.keep_best:
             _check_can_validate(setup)
     for source in {repr(each.config.task): each.source for each in setups if each.config.eval.limit != 0}.values():
-        _refuse_leaks(source.origin)
+        _refuse_leaks(source.unadapted)
     for setup in {repr((each.config.adapter, each.config.task, each.config.eval)): each for each in setups}.values():
         _refuse_seen_tasks(setup)
     placed = place(setups)

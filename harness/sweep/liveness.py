@@ -71,13 +71,13 @@ def unread_rewards(setup: Setup) -> str | None:
     """Says so if the run's reward functions are measured, and not trained on as numbers."""
     if not setup.options.rewards:
         return None
-    if type(setup.judge) in (Coin, Vote, Teacher) or (type(setup.judge) is Binary and setup.source.origin.has_truth):
+    if type(setup.judge) in (Coin, Vote, Teacher) or (type(setup.judge) is Binary and setup.source.unadapted.has_truth):
         return "task.rewards are only measured, since the arm trains on its own judge's grades"
     if type(setup.judge) is not Binary and any(
         reads_rewards(setup.config.losses[name]) for name in live_objectives(setup)
     ):
         return None
-    if setup.source.origin.has_truth:
+    if setup.source.unadapted.has_truth:
         return "task.rewards are only measured, since the arm's objectives go by the ground truth's grades"
     return f"the arm's objectives see only whether a reward reaches task.correct_at ({setup.options.correct_at:g})"
 

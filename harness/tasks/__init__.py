@@ -60,7 +60,7 @@ class TaskSource(Grader, ABC):
         return {}
 
     @property
-    def origin(self) -> "TaskSource":
+    def unadapted(self) -> "TaskSource":
         """The source that `task._target_` names, without what is wrapped around it."""
         return self
 
@@ -86,7 +86,7 @@ class TaskSource(Grader, ABC):
         """In lower case, those that a prompt template may not show."""
         return ("answer", "solution")
 
-    def notes(self) -> list[str]:
+    def loading_notes(self) -> list[str]:
         """What it left out or decided while loading, for each run's record."""
         return []
 

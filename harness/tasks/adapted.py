@@ -29,7 +29,7 @@ class AdaptedTasks(TaskSource):
             source.expect_rewards()
 
     @property
-    def origin(self) -> TaskSource:
+    def unadapted(self) -> TaskSource:
         return self._source
 
     def tasks(self, split: Split) -> Sequence[Task]:
@@ -91,8 +91,8 @@ class AdaptedTasks(TaskSource):
         if self.rewards:
             self.rewards.check(self._columns)
 
-    def notes(self) -> list[str]:
-        return self._source.notes()
+    def loading_notes(self) -> list[str]:
+        return self._source.loading_notes()
 
     def tests_checksum(self) -> str:
         return self._source.tests_checksum()

@@ -95,7 +95,7 @@ class FileTasks(RunsCode):
     def expect_rewards(self) -> None:
         self._has_rewards = True
 
-    def notes(self) -> list[str]:
+    def loading_notes(self) -> list[str]:
         return self._loaded.notes
 
     def secret_columns(self) -> Collection[str]:
