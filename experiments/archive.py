@@ -55,6 +55,8 @@ def _description(run_folder: Path, position: int) -> str:
     about = RunFolder(run_folder).description
     config = about["config"]
     paths = [(config, "out"), (config, "adapter"), (about, "started_from"), (config["task"], "path")]
+    paths += [(config["task"], "validation_path"), (config["task"], "heldout_path")]
+    paths += [(task, "path") for task in config.get("eval", {}).get("tasks", {}).values()]
     if not about["model"]["revision"]:  # a folder, and no hub name
         paths += [(config["model"], "name"), (about["model"], "name")]
     for section, key in paths:

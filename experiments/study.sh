@@ -18,7 +18,7 @@ archive() {
 }
 
 sweep mixture experiment=mixture train.steps=40
-for name in definitions ttrl recommended recommended_360m; do
+for name in definitions ttrl recommended recommended_360m gym; do
     sweep $name experiment=$name
 done
 sweep routing/described experiment=routing_cpu ${MBPP:+"task.path=$MBPP"}
@@ -51,7 +51,7 @@ candidate grpo-7 arm=grpo train.steps=160 train.lr=4.5e-4 train.prompts_per_step
 candidate grpo-8 arm=grpo train.steps=80 train.lr=6e-4 losses=historical_kl
 candidate grpo-9 arm=grpo train.steps=80 train.lr=6e-4 sampling.temperature=0.6
 
-for name in mixture definitions ttrl recommended recommended_360m; do
+for name in mixture definitions ttrl recommended recommended_360m gym; do
     archive $name $runs/$name
 done
 archive routing $runs/routing/described $runs/routing/logged

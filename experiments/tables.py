@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from harness.analysis.costs import Costs
 from harness.analysis.formats import CHANGE, DETECTABLE, Cell, Display, p_value, percent, shown
 from harness.analysis.mixture import Mixture
 from harness.analysis.phrases import points, share_range
@@ -106,6 +107,19 @@ def baselines(mixture: Mixture) -> Display:
     return Display.of(mixture.outcomes.results, columns | CHANGE | _HOLM | _LENGTH)
 
 
+def gym(mixture: Mixture) -> Display:
+    costs = Costs(mixture.outcomes)
+    most = costs.pass_at_k[costs.pass_at_k["k"] == costs.pass_at_k["k"].max()]
+
+    def change_in(table: pd.DataFrame) -> Cell:
+        cells = {row["arm"]: points(row) for row in table.to_dict("records")}
+        return lambda row: cells[row["arm"]]
+
+    columns = {"arm": _ARM, "constant": percent("constant_accuracy"), **CHANGE, **_HOLM}
+    columns |= {f"pass@{most['k'].max()}": change_in(most), "logic tasks": change_in(costs.further)}
+    return Display.of(mixture.outcomes.results, columns)
+
+
 TABLES: dict[str, Callable[[Mixture], Display]] = {
     "mixture": mixtures,
     "definitions": definitions,
@@ -115,5 +129,6 @@ TABLES: dict[str, Callable[[Mixture], Display]] = {
     "recommended": recommended,
     "recommended_360m": recommended,
     "baselines": baselines,
+    "gym": gym,
 }
 """By the experiment's folder."""

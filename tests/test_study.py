@@ -63,7 +63,7 @@ def test_each_figure_in_the_prose_stands_in_a_published_table(page):
     [
         ("mixture", ["experiment=mixture train.steps=40"]),
         ("routing", ["experiment=routing_cpu task.path=data", "experiment=routing_logged_cpu task.path=data"]),
-        *((name, [f"experiment={name}"]) for name in ("definitions", "ttrl", "recommended", "recommended_360m")),
+        *((name, [f"experiment={name}"]) for name in ("definitions", "ttrl", "recommended", "recommended_360m", "gym")),
         ("baselines", ["experiment=baselines", f"experiment=baselines {BASELINE_VARIANTS}"]),
     ],
 )
