@@ -1,5 +1,6 @@
 """reasoning-gym's generators as tasks."""
 
+import pickle
 from collections import Counter
 from itertools import combinations
 
@@ -9,7 +10,7 @@ from support import composed, description, harness, on_own_task, read_jsonl, row
 
 from harness.errors import UserError
 from harness.records import Response
-from harness.tasks.gym import GymTasks, generators, grading
+from harness.tasks.gym import GymTasks, generators
 from harness.tasks.splits import prompt_key
 from harness.training.constant_reply import best_constant_reply
 
@@ -40,8 +41,8 @@ def test_every_generator_makes_a_question_whose_own_answer_earns_full_marks_or_i
             continue
         if generators.runs_answers_as_code(generator):
             confined.add(name)
-        if item.answer and name != "game_of_life_halting":
-            assert grading.scores_here(generator, ((item.entry, (item.answer,)),)) == [1], name
+        if item.answer:
+            assert generators.dataset_of(generator).score_answer(item.answer, pickle.loads(item.entry)) == 1, name
     assert len(DATASETS) == 106
     assert list(refused) == ["composite"] and "task.name=[a,b]" in refused["composite"]
     assert confined >= EVALUATE_THE_ANSWER
@@ -89,6 +90,26 @@ def test_a_scorer_that_accepts_any_text_is_not_believed():
     source = gym("game_of_life_halting", options={"grid_size_x": 8, "grid_size_y": 8, "max_simulation_steps": 3})
     task = next(task for task in source.all_tasks() if task.answer == "True")
     assert grades(source, task, "True", "False") == ["correct", "wrong"]
+
+
+def test_a_decimal_may_be_rounded_and_not_cut_short():
+    source = gym("coin_flip")
+    task = next(task for task in source.all_tasks() if len(task.answer) > 9 and float(task.answer) > 0.1)
+    replies = (f"It is {float(task.answer):.5f}.", "The probability is 0.", "<answer>0</answer>")
+    assert grades(source, task, *replies) == ["correct", "wrong", "wrong"]
+
+
+@pytest.mark.parametrize("name", ["circuit_logic", "color_cube_rotation", "complex_arithmetic", "spell_backward"])
+def test_replies_that_fool_a_scorer_are_not_correct(name):
+    source = gym(name)
+    for task in source.all_tasks()[:6]:
+        tricks = (
+            task.prompt,
+            "<answer>nan</answer>",
+            f"<answer>1{task.answer}</answer>" if task.answer.isdigit() else task.answer * 2,
+        )
+        assert "correct" not in grades(source, task, *tricks)
+        assert grades(source, task, task.solution) == ["correct"]
 
 
 def test_a_task_without_a_reference_has_no_demonstration_and_is_still_graded():

@@ -94,6 +94,7 @@ class GymTasks(RunsCode):
             super().check_ready()
 
     def verify(self, responses: Sequence[Response]) -> list[Judgement]:
+        responses = list(map(grading.without_echo, responses))
         first = grading.first_verdicts(responses)
         given = [grading.spellings(each) if grading.needs_scorer(each.task.answer) else "" for each in responses]
         verdicts = list(map(grading.settled, responses, first, given))

@@ -1,6 +1,7 @@
 """The calls into reasoning-gym. They run in workers, where they can be stopped and their prints do no harm."""
 
 import ast
+import contextlib
 import dataclasses
 import inspect
 import json
@@ -63,12 +64,19 @@ def generate(generator: Generator, start: int, stop: int) -> list[Item]:
 
 def best_score(dataset: Any, entry: bytes, answers: tuple[str, ...]) -> float:
     """The highest that its scorer gives any of these spellings of one answer. The sandbox gets this source."""
-    best = max(float(dataset.score_answer(answer, pickle.loads(entry))) for answer in answers)
-    try:
-        for_nonsense = float(dataset.score_answer("qzx", pickle.loads(entry)))
-    except Exception:  # which is a refusal too
-        for_nonsense = 0.0
-    return best if best > for_nonsense else 0.0  # game_of_life_halting's gives full marks to any text
+
+    def score(answer: str) -> float:
+        return float(dataset.score_answer(answer, pickle.loads(entry)))
+
+    item = pickle.loads(entry)
+    reference = str(item["answer"])
+    best = max(map(score, answers))
+    # Some scorers accept any text, any that holds the reference, or any word that starts with it.
+    for control in ("qzx", item["question"], f"{reference}qzx" if reference.isalpha() else "qzx"):
+        with contextlib.suppress(Exception):  # which is a refusal too
+            if score(control) >= best:
+                return 0.0
+    return best
 
 
 def scorer_program(generator: Generator) -> str:
@@ -76,7 +84,7 @@ def scorer_program(generator: Generator) -> str:
     options = _own_options(generator)
     return "\n".join(
         [
-            "import json, pickle, functools, reasoning_gym",
+            "import contextlib, functools, json, pickle, reasoning_gym",
             "from typing import Any",
             inspect.getsource(best_score),
             f"options = json.loads({json.dumps(options)!r})",

@@ -3,9 +3,11 @@
 reasoning-gym's scorers expect a bare answer, and give partial marks that rise as a reply gets shorter.
 """
 
+import math
 import pickle
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from harness.records import Grade, Judgement, Response
@@ -18,10 +20,14 @@ Attempt = tuple[bytes, tuple[str, ...]]
 """A question's entry, and the spellings of the answer given to it."""
 
 _WHOLE_NUMBER = re.compile(r"-?(?:0|[1-9]\d*)")
-_NUMBER_OR_WORD = re.compile(r"-?\d+\.\d+(?:e[-+]\d+)?|-?\d+/\d+|[A-Za-z]+(?:-[A-Za-z]+)*")
+_DECIMAL = re.compile(r"-?\d+(?:\.\d+(?:e[-+]\d+)?|e[-+]\d+)")
+_NUMBER_OR_WORD = re.compile(rf"{_DECIMAL.pattern}|-?\d+/\d+|[A-Za-z]+(?:-[A-Za-z]+)*")
 _TAGGED = re.compile(r"<answer>((?:(?!<answer>).)*?)</answer>", re.S | re.I)
 _FENCED = re.compile(r"```\w*\n(.*?)\n?```", re.S)
+_NOT_A_NUMBER = re.compile(r"\bnan[ij]?\b", re.I)
+"""It passes a test that the distance is not too large."""
 _FULL_MARKS = 1 - 1e-9
+_WIDEST_TOLERANCE = 0.01
 _IMPORT_SECONDS = 30.0
 
 
@@ -33,6 +39,13 @@ def demonstration(answer: str) -> str:
 def needs_scorer(answer: str) -> bool:
     """A whole number has no tolerance and no second right form, so the answer reader settles it."""
     return not _WHOLE_NUMBER.fullmatch(answer)
+
+
+def without_echo(response: Response) -> Response:
+    """Long questions hold worked examples, whose answers are not the reply's. A short one may lead up to its own."""
+    if "\n" not in response.task.prompt:
+        return response
+    return replace(response, text=response.text.replace(response.task.prompt, ""))
 
 
 def first_verdicts(responses: Sequence[Response]) -> list[Judgement | None]:
@@ -67,13 +80,25 @@ def spellings(response: Response) -> tuple[str, ...] | str:
 
 def scored_verdict(response: Response, given: Sequence[str], score: float | str, first: Judgement | None) -> Judgement:
     """`score` is the scorer's, or how the answer stopped it."""
-    if not isinstance(score, str) and score >= _FULL_MARKS:
+    if not isinstance(score, str) and score >= _FULL_MARKS and _is_near(given, response.task.answer):
         return graded(response, given[-1])
     if first:
         return first
     wrong = graded(response, given[-1], counterfactual=response.task.solution)
     reason = f"{wrong.reason}, on which the scorer {score}" if isinstance(score, str) else wrong.reason
     return replace(wrong, reason=reason, counterfactual=response.task.solution or None)
+
+
+def _is_near(given: Sequence[str], reference: str) -> bool:
+    """A scorer may allow for rounding, and no more. That of coin_flip gives full marks to 0 for 0.81."""
+    if not _DECIMAL.fullmatch(reference):
+        return not any(map(_NOT_A_NUMBER.search, given))
+    for spelling in given:
+        with suppress(ArithmeticError, ValueError):  # it is no number
+            numerator, _, denominator = spelling.replace(",", "").partition("/")
+            if math.isclose(float(numerator) / float(denominator or 1), float(reference), rel_tol=_WIDEST_TOLERANCE):
+                return True
+    return False
 
 
 def settled(response: Response, first: Judgement | None, given: tuple[str, ...] | str) -> Judgement | None:
