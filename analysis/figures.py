@@ -160,20 +160,30 @@ def drops(mixture: Mixture) -> Figure | None:
     return figure
 
 
+def _ranked(mixture: Mixture, present: "pd.Series[Any]") -> list[Any]:
+    """The arms that are `present`, the best first and those without a score last."""
+    wanted = set(present.unique())
+    ranked = dict.fromkeys([*_scored(mixture, by_measure=True)["arm"], *mixture.runs["arm"]])
+    return [arm for arm in ranked if arm in wanted]
+
+
+def _smoothing_window(steps: pd.DataFrame) -> int:
+    return max(1, min(10, int(steps["step"].max()) // 4))
+
+
 def curves(mixture: Mixture) -> Figure | None:
     measure = mixture.outcomes.measure
     rate = "correct_rate" if measure is ACCURACY else "true_reward"
     steps = mixture.outcomes.steps.dropna(subset=rate)
     evals = mixture.outcomes.evals
-    ranked = dict.fromkeys([*_scored(mixture, by_measure=True)["arm"], *mixture.runs["arm"]])
-    arms = [arm for arm in ranked if arm in set(steps["arm"].unique())][:_MOST_CURVES]
+    arms = _ranked(mixture, steps["arm"])[:_MOST_CURVES]
     if not arms:
         return None
     count = min(4, len(arms)) if len(arms) not in (5, 6, 9) else 3
     margins: dict[str, Any] = {"gap": 0.22, "top": 0.45, "row_gap": 0.6, "right": 4.2 if count == 1 else 0.2}
     figure, panels = canvas.panels(count, 1.35 if len(arms) > 3 else 2, rows=math.ceil(len(arms) / count), **margins)
     validation = evals[evals["split"] == "validation"].groupby(["arm", "step"])[measure.column].mean()
-    window = max(1, min(10, int(steps["step"].max()) // 4))
+    window = _smoothing_window(steps)
     highest = max(steps.groupby("run")[rate].rolling(window).mean().max(), *validation, 0)
     top = next((limit for limit in (0.2, 0.4, 0.6, 0.8) if highest < 0.9 * limit), 1.0)
     ticks = np.linspace(0, top, 3)
@@ -201,8 +211,7 @@ def curves(mixture: Mixture) -> Figure | None:
 
 def _leading_arms(mixture: Mixture, present: "pd.Series[Any]") -> dict[Any, str]:
     """Their colours, the best first."""
-    ranked = dict.fromkeys([*_scored(mixture, by_measure=True)["arm"], *mixture.runs["arm"]])
-    return canvas.colours([arm for arm in ranked if arm in set(present.unique())][: len(canvas.PALETTE)])
+    return canvas.colours(_ranked(mixture, present)[: len(canvas.PALETTE)])
 
 
 def _arm_key(axes: Axes, colours: dict[Any, str]) -> None:
@@ -226,7 +235,7 @@ def reward_curves(mixture: Mixture) -> Figure | None:
     height = max(1.8, _key_height(colours) / rows)
     figure, panels = canvas.panels(count, height, rows=rows, right=2.5, gap=0.55, row_gap=0.75)
     means = rewards.groupby([steps["arm"], steps["step"]]).mean()
-    window = max(1, min(10, int(steps["step"].max()) // 4))
+    window = _smoothing_window(steps)
     for axes, name in zip(panels, rewards.columns, strict=False):
         for arm, colour in colours.items():
             axes.plot(means[name][arm].rolling(window, min_periods=1, center=True).mean(), color=colour, linewidth=1.4)

@@ -50,6 +50,11 @@ class Task:
         return self.messages or self.prompt
 
     @property
+    def turns(self) -> Messages:
+        """The conversation, even if it is one turn of the user's."""
+        return self.messages or (("user", self.prompt),)
+
+    @property
     def asked(self) -> str:
         """Its prompt as the data has it, which is what tells whether a model has seen it."""
         return self.question or self.prompt

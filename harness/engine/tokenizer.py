@@ -80,10 +80,12 @@ class ChatTokenizer:
         with self._lock:
             return tuple(self._tokenizer.encode(text, add_special_tokens=False, verbose=False, **options))
 
+    def _without_end(self, tokens: Tokens) -> Tokens:
+        return tokens[:-1] if tokens and tokens[-1] in self.end_tokens else tokens
+
     def decode(self, tokens: Tokens) -> str:
-        visible = tokens[:-1] if tokens and tokens[-1] in self.end_tokens else tokens
         with self._lock:
-            return str(self._tokenizer.decode(list(visible), clean_up_tokenization_spaces=False))
+            return str(self._tokenizer.decode(list(self._without_end(tokens)), clean_up_tokenization_spaces=False))
 
     def ends_turn(self, tokens: Sequence[int]) -> bool:
         """Whether a reply ends with its newest token."""
@@ -103,9 +105,9 @@ class ChatTokenizer:
 
     def text_without_controls(self, tokens: Tokens) -> str | None:
         """`reply_text` without control tokens, or None if it has none."""
-        kept = tuple(token for token in tokens if token not in self._control_tokens)
-        closing = len(tokens) - 1 if tokens and tokens[-1] in self.end_tokens else len(tokens)
-        return None if self._control_tokens.isdisjoint(tokens[:closing]) else self.reply_text(kept)
+        if self._control_tokens.isdisjoint(self._without_end(tokens)):
+            return None
+        return self.reply_text(tuple(token for token in tokens if token not in self._control_tokens))
 
     def encode_reply(self, text: str) -> Tokens:
         turns = self._turns
@@ -122,7 +124,7 @@ class ChatTokenizer:
         return (*self._encode_hidden(hidden, spelled), self.end_token)
 
     def follow_up(self, reply: Reply, message: str) -> Tokens:
-        said = reply.tokens[:-1] if reply.tokens[-1] in self.end_tokens else reply.tokens
+        said = self._without_end(reply.tokens)
         if self.stop_texts:
             length = len(self.reply_text(said))
             while said and len(self.decode(said[:-1])) >= length:

@@ -28,7 +28,7 @@ _REQUIRES = {"solution": ("demonstration",), "sibling": (), "critique": ("critiq
 
 def with_hint(task: Task, kind: str, hint: str) -> Messages:
     """The teacher's conversation."""
-    *earlier, (role, question) = task.messages or (("user", task.prompt),)
+    *earlier, (role, question) = task.turns
     return (*earlier, (role, question + _HINTS[kind].format(hint)))
 
 

@@ -36,7 +36,7 @@ class GateSet:
         else:
             source = FileTasks(path=gate.path, verifier=gate.verifier, sandbox=config.task.get("sandbox", True))
             self.tasks = sorted(distinct(source.all_tasks()), key=lambda task: task.id)
-        self.prompts = {prompt_key(task.messages or (("user", task.prompt),)) for task in self.tasks}
+        self.prompts = {prompt_key(task.turns) for task in self.tasks}
         if not source.has_truth:
             raise UserError(f"serve.gate.path: {gate.path} has no answers to score by")
         if len(self.prompts) < SMALLEST_GATE:

@@ -30,7 +30,7 @@ def check_template(template: str, columns: Collection[str], secret: Collection[s
 
 def dressed(task: Task, template: str | None, system_prompt: str | None) -> Task:
     """The template goes around the user's last message. The system prompt replaces any that the task has."""
-    *earlier, (role, question) = task.messages or (("user", task.prompt),)
+    *earlier, (role, question) = task.turns
 
     def filled(part: re.Match[str]) -> str:
         if name := part["name"]:

@@ -7,7 +7,7 @@ from itertools import islice
 
 from harness.engine.tokenizer import ChatTokenizer
 from harness.errors import UserError
-from harness.records import Messages, Task
+from harness.records import Task
 from harness.wording import counted
 
 _SEAM_TOKENS = 8
@@ -47,18 +47,14 @@ def too_long(tokenizer: ChatTokenizer, room: Room, tasks: Sequence[Task]) -> dic
         return len(tokenizer.encode_once(tuple((role, "?") for role in roles))) + _SEAM_TOKENS * len(roles)
 
     def spare(task: Task) -> int:
-        return limit - template_tokens(tuple(role for role, _ in _turns(task)))
+        return limit - template_tokens(tuple(role for role, _ in task.turns))
 
     # A token is at least a byte.
-    suspects = [task for task in tasks if sum(len(text.encode()) for _, text in _turns(task)) > spare(task)]
-    counts = tokenizer.lengths([text for task in suspects for _, text in _turns(task)])
-    suspects = [task for task in suspects if sum(islice(counts, len(_turns(task)))) > spare(task)]
+    suspects = [task for task in tasks if sum(len(text.encode()) for _, text in task.turns) > spare(task)]
+    counts = tokenizer.lengths([text for task in suspects for _, text in task.turns])
+    suspects = [task for task in suspects if sum(islice(counts, len(task.turns))) > spare(task)]
     lengths = {task.id: len(tokenizer.encode_once(task.conversation)) for task in suspects}
     return {task_id: length for task_id, length in lengths.items() if length > limit}
-
-
-def _turns(task: Task) -> Messages:
-    return task.messages or (("user", task.prompt),)
 
 
 def check_fits(tokenizer: ChatTokenizer, room: Room, tasks: Sequence[Task]) -> None:

@@ -6,7 +6,7 @@ from operator import itemgetter
 from typing import Any
 
 from harness.engine.tokenizer import ChatTokenizer
-from harness.records import Response
+from harness.records import Response, Task
 from harness.runs.folder import RunFolder, now
 from harness.runs.identity import GRADER
 from harness.runs.scoring import FURTHER, reward_of, verdict_columns
@@ -24,18 +24,22 @@ def regrade(folder: RunFolder, setup: Setup, tokenizer: ChatTokenizer) -> None:
     """A row whose grade or reward changes keeps the one before in `regraded_from`."""
     rows = list(folder.rows("evals"))
     sources = {FURTHER + name: further.setup.source for name, further in setup.further.items()}
+    every_source = (setup.source, *sources.values())
+    tasks = {id(source): {task.id: task for task in source.all_tasks()} for source in every_source}
     regraded = []
     for split, own in groupby(rows, itemgetter("split")):
-        regraded += _graded_again(list(own), sources.get(split, setup.source), tokenizer)
+        source = sources.get(split, setup.source)
+        regraded += _graded_again(list(own), source, tasks[id(source)], tokenizer)
     if changed := sum(new is not old for new, old in zip(regraded, rows, strict=True)):
         folder.rewrite_evals(regraded)
         folder.note(f"{changed} of {len(rows)} stored evaluations got another grade from the grader of {now()}")
 
 
-def _graded_again(rows: list[dict[str, Any]], source: TaskSource, tokenizer: ChatTokenizer) -> list[dict[str, Any]]:
+def _graded_again(
+    rows: list[dict[str, Any]], source: TaskSource, tasks: Mapping[str, Task], tokenizer: ChatTokenizer
+) -> list[dict[str, Any]]:
     if not source.has_truth:
         return rows
-    tasks = {task.id: task for task in source.all_tasks()}
     responses = [
         response_to(tasks[row["task_id"]], tuple(row["token_ids"]), row["truncated"], tokenizer)
         if "token_ids" in row

@@ -37,7 +37,7 @@ class Item:
 
 
 def runs_answers_as_code(generator: Generator) -> bool:
-    """Whether its scorer's module evaluates text anywhere. Ten scorers of 0.1.25 do that to the model's answer."""
+    """Whether its scorer's module evaluates text anywhere. Nine scorers of 0.1.25 do that to the model's answer."""
     module = inspect.getmodule(dataset_of(generator).score_answer)
     assert module
     calls = (node.func for node in ast.walk(ast.parse(inspect.getsource(module))) if isinstance(node, ast.Call))

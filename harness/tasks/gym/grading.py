@@ -15,6 +15,7 @@ from harness.sandbox.program import LOADING_SECONDS, Failed, Program, Sandbox
 from harness.tasks.gym.generators import Generator, best_score, dataset_of, scorer_program
 from harness.tasks.reading import grade_answers, graded, read, unreadable
 from harness.tasks.reading.exact import spellings_of
+from harness.tasks.reading.finding import CONFLICT
 
 Attempt = tuple[bytes, tuple[str, ...]]
 """A question's entry, and the spellings of the answer given to it."""
@@ -64,7 +65,7 @@ def spellings(response: Response) -> tuple[str, ...] | str:
     """Of the reply's one answer, the barest last. Or why it has none."""
     text = response.answer_text
     if tagged := {answer.strip() for answer in _TAGGED.findall(text)} - {""}:
-        return tuple(tagged) if len(tagged) == 1 else "conflicting answers"
+        return tuple(tagged) if len(tagged) == 1 else CONFLICT
     if len(fenced := _FENCED.findall(text)) == 1:
         return (fenced[0],)
     found = spellings_of(response, whole_reply=False)
@@ -73,7 +74,7 @@ def spellings(response: Response) -> tuple[str, ...] | str:
     if _NUMBER_OR_WORD.fullmatch(response.task.answer):
         finding = read(response, "auto").finding
         if isinstance(finding, str) or len(finding.answer) > 1:
-            return finding if isinstance(finding, str) else "conflicting answers"
+            return finding if isinstance(finding, str) else CONFLICT
         found.append(finding.answer[0].shown)
     return tuple(dict.fromkeys(found))
 

@@ -92,11 +92,13 @@ class Trl(Convention):
 
         rows = [columns_of(response.task) for response in responses]
         # Copies, since a function may change what it is given.
-        columns = {name: [deepcopy(row.get(name)) for row in rows] for name in context.columns}
+        columns = {
+            name: [deepcopy(row.get(name)) for row in rows] for name in context.columns if name not in _NOT_COLUMNS
+        }
         step = responses[0].step
         state = SimpleNamespace(global_step=context.max_steps if step is None else step, max_steps=context.max_steps)
         result = self._call(
-            {name: values for name, values in columns.items() if name not in _NOT_COLUMNS}
+            columns
             | self._texts(responses, context.form)
             | {"completion_ids": [None if each.tokens is None else list(each.tokens) for each in responses]}
             | {"trainer_state": state, "log_extra": log_extra, "log_metric": log_metric}
@@ -125,7 +127,7 @@ class Trl(Convention):
         if form == "text" or (form == "auto" and not self._expects_messages(responses[0].task)):
             prompts: list[Any] = [response.task.prompt for response in responses]
             return {"prompts": prompts, "completions": [response.plain_text for response in responses]}
-        conversations = (response.task.messages or (("user", response.task.prompt),) for response in responses)
+        conversations = (response.task.turns for response in responses)
         return {
             "prompts": [[{"role": role, "content": content} for role, content in turns] for turns in conversations],
             "completions": [[{"role": "assistant", "content": response.plain_text}] for response in responses],
