@@ -61,29 +61,21 @@ def _rows(path: Path) -> list[dict]:
     return [json.loads(line) for line in path.read_text().splitlines()]
 
 
-def time_harness(workload: Workload, runs: int, model: Path, out: Path, options: argparse.Namespace) -> Timing:
-    """Each run has its own seed, so that runs share neither prompts nor replies."""
-    seconds = _timed(
-        *(
-            "harness",
-            "run",
-            "-m",
-            "arm=grpo",
-            f"seed=range({runs})",
-            f"out={out}",
-            "eval.limit=0",
-            "wandb.mode=offline",
-        ),
-        *(
-            f"model.name={model}",
-            f"model.dtype={options.dtype}",
-            f"model.device={'cuda' if workload.on_gpu else 'cpu'}",
-        ),
+def harness_arguments(workload: Workload, runs: int, model: Path, out: Path, options: argparse.Namespace) -> list[str]:
+    """For `python -m`. Each run has its own seed, so that runs share neither prompts nor replies."""
+    return [
+        *("harness", "run", "-m", "arm=grpo", f"seed=range({runs})", f"out={out}"),
+        *("eval.limit=0", "wandb.mode=offline", f"model.name={model}", f"model.dtype={options.dtype}"),
+        f"model.device={'cuda' if workload.on_gpu else 'cpu'}",
         *(f"train.steps={workload.steps}", f"train.prompts_per_step={workload.prompts}", f"sampling.k={workload.k}"),
         *(f"sampling.max_new_tokens={workload.new_tokens}", "judge._target_=benchmarks.workloads.HalfCorrect"),
-        *(["task=humaneval_prompts", f"task.path={options.humaneval}"] if workload.humaneval else []),
+        *(["task=humaneval_prompts", f"task.path={options.humaneval.resolve()}"] if workload.humaneval else []),
         *("--config-dir", str(Path(__file__).parent / "conf")),
-    )
+    ]
+
+
+def time_harness(workload: Workload, runs: int, model: Path, out: Path, options: argparse.Namespace) -> Timing:
+    seconds = _timed(*harness_arguments(workload, runs, model, out, options))
     steps = _rows(out / "grpo-seed0" / "steps.jsonl")
     assert all(step["commit"] and step["pack_size"] == runs for step in steps), "a step did not train the whole pack"
     timing = Timing(
