@@ -11,7 +11,7 @@ Unit = frozenset[Row]
 """Rows of one adapter that must be in the same batch."""
 
 # Past this many tokens, a larger matmul gains less than mixing adapters in it costs.
-_CPU_SATURATED_TOKENS = 256
+_CPU_SATURATED_TOKENS = 160
 _GPU_SATURATED_TOKENS = 2048
 _CPU_CACHED_LOGITS = 400_000
 

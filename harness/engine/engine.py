@@ -12,6 +12,7 @@ from harness.config import EngineConfig, LoraConfig, ModelConfig
 from harness.engine import hardware
 from harness.engine.adapters import Adapter, AdapterShape
 from harness.engine.backbone import Backbone
+from harness.engine.compiler import Compiler, why_not_compiled
 from harness.engine.footprint import Footprint
 from harness.engine.fused import FusedBackbone, why_not_fused
 from harness.engine.general import GeneralBackbone
@@ -26,6 +27,9 @@ from harness.records import Reply, TokenScores
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
 
+# A smaller model is a toy, whose whole run takes less time than compiling.
+_WORTH_COMPILING_PARAMETERS = 20_000_000
+
 
 def _note(notes: list[str], note: str) -> None:
     if note not in notes:
@@ -38,7 +42,7 @@ class Engine:
         self.device = hardware.pick_device(config)
         self.dtype = hardware.pick_dtype(config, self.device)
         if self.device.type == "cpu":
-            hardware.keep_freed_memory()
+            hardware.tune_cpu_memory()
         model = load_model(config, self.device, self.dtype)
         text_config = model.config.get_text_config()
         self.tokenizer = load_tokenizer(config, eos_settings(model))
@@ -52,7 +56,9 @@ class Engine:
         obstacle = why_not_fused(model.config) if options.fused else "engine.fused is false"
         if obstacle:
             self.note(f"the fused path is off: {obstacle}")
-        self.backbone: Backbone = GeneralBackbone(model, self.shape) if obstacle else FusedBackbone(model)
+        self.backbone: Backbone = (
+            GeneralBackbone(model, self.shape) if obstacle else FusedBackbone(model, self._compiler(model, options))
+        )
         folder = Path(config.name)
         self.description = {
             "name": str(folder.resolve()) if folder.is_dir() else config.name,
@@ -68,6 +74,15 @@ class Engine:
         self.sizes = BatchSizes.that_fit(footprint, free, options, on_cpu=self.device.type == "cpu")
         self._sampling = Backoff("sampling", self.device, self.note)
         self._training = Backoff("training", self.device, self.note)
+
+    def _compiler(self, model: Any, options: EngineConfig) -> Compiler | None:
+        is_worth_it = self.device.type == "cpu" and model.num_parameters() >= _WORTH_COMPILING_PARAMETERS
+        if not (is_worth_it if options.compile is None else options.compile):
+            return None
+        if obstacle := why_not_compiled(self.device):
+            self.note(f"nothing is compiled, which is slower: {obstacle}")
+            return None
+        return Compiler(repr(model.config.rms_norm_eps), self.note)
 
     def new_adapter(self, seed: int) -> Adapter:
         return Adapter(self.shape, self.device, seed)

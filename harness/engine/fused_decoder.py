@@ -1,19 +1,17 @@
 """Token-by-token decoding on the fused path: a cache that grows in windows, and CUDA graphs over it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from harness.engine.attention import Attention, Heads, attend, causal_bias
 from harness.engine.backbone import Backbone, Row, lora_of
 from harness.engine.batching import batches
 from harness.engine.lora import LoraBatch
-from harness.engine.trie import Trie, attend, causal_bias
-
-Attention = Callable[[int, Tensor, Tensor], Tensor]
-"""Layer number, queries [tokens, heads, size], keys and values [tokens, 2, heads, size] to [tokens, heads * size]."""
+from harness.engine.trie import Trie
 
 # Below this many rows a GPU step costs the same however many there are, so a new graph would not pay.
 _GRAPH_FREE_ROWS = 64
@@ -52,6 +50,7 @@ class Layers(Backbone, Protocol):
     """What the decoder needs of the fused model."""
 
     graphs: GraphRecorder | None
+    heads: Heads
     projection_names: list[tuple[str, ...]]
 
     def forward(
@@ -59,6 +58,17 @@ class Layers(Backbone, Protocol):
     ) -> Tensor: ...
 
     def read(self, trie: Trie, lora: LoraBatch | None, key_values: list[Tensor] | None = None) -> Tensor: ...
+
+
+def prefill(
+    backbone: Layers, rows: Sequence[Row], lora: LoraBatch | None, tokens: int
+) -> Iterator[tuple[list[Row], Trie, Tensor, list[Tensor]]]:
+    """Batches of distinct prompts, with each one's last hidden state, and each layer's keys and values."""
+    for batch in batches(rows, backbone, tokens):
+        trie = Trie(batch, backbone.heads, backbone.device)
+        key_values: list[Tensor] = []
+        own_lora = lora.among([row.adapter for row in batch]) if lora else None
+        yield batch, trie, backbone.read(trie, own_lora, key_values), key_values
 
 
 class FusedDecoder:
@@ -137,10 +147,11 @@ class FusedDecoder:
         slots_N = torch.arange(len(tokens_N), device=tokens_N.device)
         bias = causal_bias(positions_N[:, None], self._caches_2NHLD[0].shape[3], self._backbone.dtype)
 
-        def attention(layer: int, query_NHD: Tensor, key_value_N2HD: Tensor) -> Tensor:
+        def attention(layer: int, qkv_NHD: Tensor) -> Tensor:
+            query_NHGD, key_value_N2HD = self._backbone.heads.split(qkv_NHD)
             cache = self._caches_2NHLD[layer]
             cache[:, slots_N, :, positions_N] = key_value_N2HD
-            return attend(query_NHD.unflatten(1, (cache.shape[2], -1)), cache[0], cache[1], bias).flatten(1)
+            return attend(query_NHGD, cache[0], cache[1], bias).flatten(1)
 
         hidden_ND = self._backbone.forward(tokens_N, positions_N, attention, self._lora)
         return self._backbone.logits(hidden_ND.index_select(0, live_N))
@@ -154,13 +165,10 @@ class FusedDecoder:
             slots_of.setdefault(row, []).append(slot)
         hidden = []
         order = []
-        for batch in batches(rows, backbone, prefill_tokens):
-            trie = Trie(batch, backbone.device)
-            key_values: list[Tensor] = []
+        for batch, trie, hidden_SD, key_values in prefill(backbone, rows, self._lora, prefill_tokens):
             sources = [index for index, row in enumerate(batch) for _ in slots_of[row]]
             slots_N = torch.tensor([slot for row in batch for slot in slots_of[row]], device=backbone.device)
-            lora = self._lora if len(batch) == len(slots_of) else lora_of(batch, backbone.dtype)
-            hidden.append(backbone.read(trie, lora, key_values)[sources])
+            hidden.append(hidden_SD[sources])
             order.append(slots_N)
             paths_NL = trie.paths_SL[sources, :capacity]
             if not self._caches_2NHLD:

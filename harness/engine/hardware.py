@@ -2,6 +2,8 @@
 
 import ctypes
 import gc
+import mmap
+import os
 import platform
 import re
 from contextlib import AbstractContextManager
@@ -85,17 +87,27 @@ def without_cudnn_attention() -> AbstractContextManager[object]:
     return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
-def keep_freed_memory() -> None:
+def tune_cpu_memory() -> None:
     """Stops glibc from returning each large tensor to the kernel, and faulting it in again at the next step."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        trim_threshold = -1
-        mmap_max = -4
-        mallopt(mmap_max, 0)
-        mallopt(trim_threshold, -1)
+    # oneDNN and its wrapper each keep 1,024 matmuls compiled, at over half a megabyte each. A pass uses about 50.
+    for variable in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):
+        os.environ.setdefault(variable, "256")
+    if platform.libc_ver()[0] != "glibc":
+        return
+    libc = ctypes.CDLL(None)
+    trim_threshold = -1
+    mmap_max = -4
+    libc.mallopt(mmap_max, 0)
+    libc.mallopt(trim_threshold, -1)
+    # Asks for huge pages where the heap will grow. Until then this is address space, and takes no memory.
+    libc.valloc.restype = ctypes.c_void_p
+    size = ctypes.c_size_t(psutil.virtual_memory().total // 2)
+    if start := ctypes.c_void_p(libc.valloc(size)):
+        libc.madvise(start, size, mmap.MADV_HUGEPAGE)
+        libc.free(start)
 
 
 def return_freed_memory() -> None:
-    """For a process that runs for days, in which what `keep_freed_memory` keeps would fragment and grow."""
+    """For a process that runs for days, in which what `tune_cpu_memory` keeps would fragment and grow."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

@@ -1,52 +1,59 @@
 """A frozen linear layer. On x86 CPUs its weights are prepacked for oneDNN, which is up to 3 times faster."""
 
-from functools import cached_property
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 
-class FrozenLinear:
+def _multiply(inputs: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, weight, bias, "none", [], "")
+    return outputs
+
+
+# The compiler takes oneDNN's own operator only with weights that are built into the code.
+torch.library.define("harness::linear", "(Tensor inputs, Tensor weight, Tensor? bias) -> Tensor")
+torch.library.impl("harness::linear", "default", _multiply)
+torch.library.register_fake("harness::linear", nn.functional.linear)
+
+
+class FrozenLinear(nn.Module):
     def __init__(self, weight: Tensor, bias: Tensor | None = None) -> None:
+        super().__init__()
         self._is_packed = _can_pack(weight)
-        self._weight = _pack(weight) if self._is_packed else weight
-        self._bias = bias
+        self.weight = nn.Buffer(_pack(weight) if self._is_packed else weight)
+        self.bias = None if bias is None else nn.Buffer(bias)
+        self._transposed: Tensor | None = None
 
-    def __call__(self, inputs: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor) -> Tensor:
         if not self._is_packed:
-            return torch.nn.functional.linear(inputs, self._weight, self._bias)
-        if not inputs.requires_grad:
-            return self.multiply(inputs)
-        return self.with_outputs(inputs, self.multiply(inputs.detach()))
-
-    def with_outputs(self, inputs: Tensor, outputs: Tensor) -> Tensor:
-        """`outputs`, which are its own for `inputs`, joined to their graph."""
-        joined: Tensor = _Joined.apply(inputs, self, outputs) if inputs.requires_grad else outputs
-        return joined
+            return nn.functional.linear(inputs, self.weight, self.bias)
+        outputs: Tensor
+        if torch.compiler.is_compiling():
+            outputs = torch.ops.harness.linear(inputs, self.weight, self.bias)
+        elif inputs.requires_grad:
+            outputs = _Packed.apply(inputs, self)
+        else:
+            outputs = _multiply(inputs, self.weight, self.bias)
+        return outputs
 
     def backward(self, gradient: Tensor) -> Tensor:
-        return self.transposed.multiply(gradient.contiguous()) if self._is_packed else gradient @ self._weight
-
-    def multiply(self, inputs: Tensor) -> Tensor:
-        outputs: Tensor = torch.ops.mkldnn._linear_pointwise(inputs, self._weight, self._bias, "none", [], "")
-        return outputs
-
-    @cached_property
-    def transposed(self) -> "FrozenLinear":
-        """For the backward pass. Made on first use, so that a model that is only scored is held once."""
-        return FrozenLinear(self._weight.to_dense().T.contiguous())
+        if not self._is_packed:
+            return gradient @ self.weight
+        if self._transposed is None:  # on first use, so that a model that is only scored is held once
+            self._transposed = _pack(self.weight.to_dense().T.contiguous())
+        return _multiply(gradient.contiguous(), self._transposed, None)
 
 
-class _Joined(torch.autograd.Function):
+class _Packed(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, inputs: Tensor, layer: FrozenLinear, outputs: Tensor) -> Tensor:
+    def forward(ctx: Any, inputs: Tensor, layer: FrozenLinear) -> Tensor:
         ctx.layer = layer
-        return outputs
+        return _multiply(inputs, layer.weight, layer.bias)
 
     @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None, None]:
-        return ctx.layer.backward(gradient), None, None
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        return ctx.layer.backward(gradient), None
 
 
 def _can_pack(weight: Tensor) -> bool:

@@ -14,22 +14,39 @@ from torch import Tensor
 from torch.nn import functional
 
 
-def sample_nucleus(probabilities_NV: Tensor, top_p: float, generators: Sequence[np.random.Generator]) -> Tensor:
+def sample_nucleus(weights_NV: Tensor, top_p: float, generators: Sequence[np.random.Generator]) -> Tensor:
     """One token per row. Each row uses its own generator alone, so its batch-mates cannot change it."""
-    tokens_N = _draw(probabilities_NV, generators)
     if top_p == 1:
-        return tokens_N
-    drawn_N1 = probabilities_NV.gather(1, tokens_N[:, None])
-    # A token with more than 1 − top_p passes the test whatever the others hold.
-    doubtful_M = (drawn_N1[:, 0] <= 1 - top_p).nonzero()[:, 0]
+        return _draw(weights_NV, generators)
+    total_N = weights_NV.sum(1)
+    return _draw_within(weights_NV, total_N, top_p * total_N, generators)
+
+
+def _draw_within(
+    weights_NV: Tensor, total_N: Tensor, nucleus_N: Tensor, generators: Sequence[np.random.Generator]
+) -> Tensor:
+    """Among the tokens whose likelier ones weigh less than `nucleus_N` together."""
+    tokens_N = _draw(weights_NV, generators)
+    drawn_N1 = weights_NV.gather(1, tokens_N[:, None])
+    # A token passes the test for certain if all of the others weigh too little to fail it.
+    doubtful_M = (total_N - drawn_N1[:, 0] >= nucleus_N).nonzero()[:, 0]
     if len(doubtful_M):
-        likelier_MV = probabilities_NV.index_select(0, doubtful_M)
+        likelier_MV = weights_NV.index_select(0, doubtful_M)
         likelier_MV *= torch.gt(likelier_MV, drawn_N1[doubtful_M], out=torch.empty_like(likelier_MV))
-        outside = (likelier_MV.sum(1) >= top_p).nonzero()[:, 0]
+        likelier_M = likelier_MV.sum(1)
+        outside = (likelier_M >= nucleus_N[doubtful_M]).nonzero()[:, 0]
         if len(outside):
             rows = doubtful_M[outside]
-            tokens_N[rows] = sample_nucleus(likelier_MV[outside], top_p, [generators[row] for row in rows.tolist()])
+            own = [generators[row] for row in rows.tolist()]
+            tokens_N[rows] = _draw_within(likelier_MV[outside], likelier_M[outside], nucleus_N[rows], own)
     return tokens_N
+
+
+def likeliest(weights_NV: Tensor) -> Tensor:
+    """`argmax`, which over a whole vocabulary is ten times as slow on a CPU."""
+    blocks_NBW = _in_blocks(weights_NV)
+    block_N = blocks_NBW.amax(2).argmax(1)
+    return block_N * blocks_NBW.shape[2] + _chosen(blocks_NBW, block_N).argmax(1)
 
 
 def _draw(weights_NV: Tensor, generators: Sequence[np.random.Generator]) -> Tensor:
@@ -38,17 +55,24 @@ def _draw(weights_NV: Tensor, generators: Sequence[np.random.Generator]) -> Tens
     That takes about 2√V random numbers, not V. Unlike a search in cumulative sums, it almost never changes its
     winner because of rounding.
     """
+    blocks_NBW = _in_blocks(weights_NV)
+    _, blocks, width = blocks_NBW.shape
+    times = np.stack([generator.standard_exponential(blocks + width, dtype=np.float32) for generator in generators])
+    times_N = torch.from_numpy(times.clip(min=1e-30)).to(weights_NV.device, non_blocking=weights_NV.is_cuda)
+    block_N = (blocks_NBW.sum(2) / times_N[:, :blocks]).argmax(1)
+    tokens_N: Tensor = block_N * width + (_chosen(blocks_NBW, block_N) / times_N[:, blocks:]).argmax(1)
+    return tokens_N
+
+
+def _in_blocks(weights_NV: Tensor) -> Tensor:
     rows, vocabulary = weights_NV.shape
     width = 2 ** (math.isqrt(vocabulary).bit_length() - 1)
     if vocabulary % width and vocabulary % (width // 2) == 0:
         width //= 2  # spares a padded copy
     if vocabulary % width:
         weights_NV = functional.pad(weights_NV, (0, -vocabulary % width))
-    blocks_NBW = weights_NV.view(rows, -1, width)
-    blocks = blocks_NBW.shape[1]
-    times = np.stack([generator.standard_exponential(blocks + width, dtype=np.float32) for generator in generators])
-    times_N = torch.from_numpy(times.clip(min=1e-30)).to(weights_NV.device, non_blocking=weights_NV.is_cuda)
-    block_N = (blocks_NBW.sum(2) / times_N[:, :blocks]).argmax(1)
-    within_NW = blocks_NBW[torch.arange(rows, device=weights_NV.device), block_N]
-    tokens_N: Tensor = block_N * width + (within_NW / times_N[:, blocks:]).argmax(1)
-    return tokens_N
+    return weights_NV.view(rows, -1, width)
+
+
+def _chosen(blocks_NBW: Tensor, block_N: Tensor) -> Tensor:
+    return blocks_NBW[torch.arange(len(block_N), device=block_N.device), block_N]

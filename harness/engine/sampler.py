@@ -11,8 +11,8 @@ from torch import Tensor
 from harness.engine.adapters import Adapter
 from harness.engine.backbone import Backbone, Row
 from harness.engine.batching import row_blocks
-from harness.engine.nucleus import sample_nucleus
-from harness.engine.scores import entropy_of
+from harness.engine.nucleus import likeliest, sample_nucleus
+from harness.engine.softmax import Softmax
 from harness.records import Reply, Tokens
 
 # Below these, sampling is greedy in all but name, and fp32 underflows.
@@ -87,20 +87,22 @@ class Generation:
                 self._draw_block(logits_NV[block], [self.live[row] for row in rows[block]], temperature, top_p)
 
     def _draw_block(self, logits_NV: Tensor, drafts: Sequence[Draft], temperature: float, top_p: float) -> None:
-        logprobs_NV = logits_NV.log_softmax(1, dtype=torch.float32)
+        softmax = Softmax(logits_NV)
         if temperature < _COLDEST or top_p < _NARROWEST:
-            chosen_N = logprobs_NV.max(1).indices
+            chosen_N = likeliest(softmax.weights_NV)
         else:
             generators = [draft.generator for draft in drafts]
-            chosen_N = sample_nucleus((logprobs_NV / temperature).softmax(1), top_p, generators)
-        chosen_N1 = logprobs_NV.gather(1, chosen_N[:, None])
+            chosen_N = sample_nucleus(softmax.tempered_weights(temperature), top_p, generators)
+        chosen_N1 = chosen_N[:, None]
         if not all(draft.tokens for draft in drafts):
-            for draft, rank in zip(drafts, (logprobs_NV > chosen_N1).count_nonzero(1).tolist(), strict=True):
+            ranks = (logits_NV > logits_NV.gather(1, chosen_N1)).count_nonzero(1)
+            for draft, rank in zip(drafts, ranks.tolist(), strict=True):
                 draft.first_token_rank = draft.first_token_rank if draft.tokens else rank
         if any(draft.request.measures_entropy for draft in drafts):
-            for draft, entropy in zip(drafts, entropy_of(logprobs_NV).tolist(), strict=True):
+            for draft, entropy in zip(drafts, softmax.entropy().tolist(), strict=True):
                 draft.entropy += entropy
-        for draft, token, logprob in zip(drafts, chosen_N.tolist(), chosen_N1[:, 0].tolist(), strict=True):
+        logprobs = softmax.logprob_of(chosen_N1).tolist()
+        for draft, token, logprob in zip(drafts, chosen_N.tolist(), logprobs, strict=True):
             draft.tokens.append(token)
             draft.logprobs.append(logprob)
             draft.ended = self._ends_turn(draft.tokens)

@@ -8,64 +8,67 @@ import torch
 from torch import Tensor
 
 from harness.engine.batching import row_blocks
+from harness.engine.softmax import NATS_PER_BIT, Softmax
 from harness.records import Span, TokenScores
 
 # Stands in for log 0, whose product with a probability of 0 would be NaN.
 _LOG_ZERO = -1e30
 
 
-def _log_softmax(logits_NV: Tensor) -> Tensor:
-    return logits_NV.log_softmax(1, dtype=torch.float32)
-
-
-def entropy_of(logprobs_NV: Tensor) -> Tensor:
-    """In nats. A token that cannot occur would give 0 × −∞, which counts as 0."""
-    return -logprobs_NV.exp().mul_(logprobs_NV).nansum(1)
-
-
 class _Reduce(torch.autograd.Function):
     """The targets' log-probabilities under policy and reference, the KL between the two, and the policy's entropy.
 
-    Only the logits are kept for the backward pass. Autograd would keep several fp32 copies of them.
+    Their slopes in the logits are worked out with them, and kept in the logits' precision:
+    d log p(t) = onehot(t) − p, d KL = p (log p − log q − KL), and d H = −p (log p + H).
+    The reference's logits are written over, which spares a tensor of their size.
     """
 
     @staticmethod
     def forward(
         ctx: Any, logits_NV: Tensor, reference_NV: Tensor | None, targets_N1: Tensor, entropy: bool
     ) -> tuple[Tensor, ...]:
+        def slope(wanted: bool) -> Tensor | None:
+            return torch.empty_like(logits_NV) if wanted and ctx.needs_input_grad[0] else None
+
         logprob_N, reference_N, kl_N, entropy_N = (
             torch.full((len(logits_NV),), torch.nan, device=logits_NV.device) for _ in range(4)
         )
+        probabilities_NV = slope(True)
+        kl_slope_NV = reference_NV if ctx.needs_input_grad[0] else None
+        entropy_slope_NV = slope(entropy)
         for rows in row_blocks(logits_NV):
-            policy = _log_softmax(logits_NV[rows])
-            logprob_N[rows] = policy.gather(1, targets_N1[rows])[:, 0]
+            policy = Softmax(logits_NV[rows])
+            logprob_N[rows] = policy.logprob_of(targets_N1[rows])
+            probabilities = policy.weights_NV / policy.total_N[:, None]
+            if probabilities_NV is not None:
+                probabilities_NV[rows] = probabilities
             if entropy:
-                entropy_N[rows] = entropy_of(policy)
+                entropy_N[rows] = policy.entropy()
+            if entropy_slope_NV is not None:
+                entropy_slope_NV[rows] = (policy.mean_bits()[:, None] - policy.bits_NV).mul_(probabilities)
             if reference_NV is not None:
-                reference = _log_softmax(reference_NV[rows])
-                reference_N[rows] = reference.gather(1, targets_N1[rows])[:, 0]
-                kl_N[rows] = -reference.sub_(policy).mul_(policy.exp_()).sum(1)
-        ctx.save_for_backward(logits_NV, reference_NV, targets_N1, kl_N, entropy_N if entropy else None)
+                reference = Softmax(reference_NV[rows])
+                reference_N[rows] = reference.logprob_of(targets_N1[rows])
+                gaps = torch.sub(policy.bits_NV, reference.bits_NV, out=reference.bits_NV).mul_(probabilities)
+                mean_gap = gaps.sum(1)
+                kl_N[rows] = mean_gap * NATS_PER_BIT + (reference.total_N / policy.total_N).log()
+                if kl_slope_NV is not None:
+                    kl_slope_NV[rows] = gaps.addcmul_(probabilities, mean_gap[:, None], value=-1)
+        if probabilities_NV is not None:
+            # The target's own slope is p − 1, which would round to 0 if p were rounded first.
+            probabilities_NV.scatter_(1, targets_N1, logprob_N.expm1()[:, None].to(logits_NV.dtype))
+        ctx.save_for_backward(probabilities_NV, kl_slope_NV, entropy_slope_NV)
         ctx.mark_non_differentiable(reference_N)
         return logprob_N, reference_N, kl_N, entropy_N
 
     @staticmethod
     def backward(ctx: Any, by_logprob_N: Tensor, _: Tensor, by_kl_N: Tensor, by_entropy_N: Tensor) -> tuple[Any, ...]:
-        # d log p(t) = onehot(t) − p, d KL = p (log p − log q − KL), and d H = −p (log p + H).
-        logits_NV, reference_NV, targets_N1, kl_N, entropy_N = ctx.saved_tensors
-        gradient_NV = torch.empty_like(logits_NV)
-        for rows in row_blocks(logits_NV):
-            policy = _log_softmax(logits_NV[rows])
-            by_logprob = by_logprob_N[rows, None]
-            factor = -by_logprob
-            if reference_NV is not None:
-                by_kl = by_kl_N[rows, None]
-                log_ratio = _log_softmax(reference_NV[rows]).sub_(policy)
-                factor = log_ratio.mul_(-by_kl).add_(factor - by_kl * kl_N[rows, None])
-            if entropy_N is not None:
-                factor = factor - by_entropy_N[rows, None] * (policy + entropy_N[rows, None])
-            gradient = policy.exp_().mul_(factor)
-            gradient_NV[rows] = gradient.scatter_add_(1, targets_N1[rows], by_logprob)
+        probabilities_NV, *slopes = ctx.saved_tensors
+        dtype = probabilities_NV.dtype
+        gradient_NV = probabilities_NV.mul_(-by_logprob_N[:, None].to(dtype))
+        for slope_NV, by_N in zip(slopes, (by_kl_N, by_entropy_N), strict=True):
+            if slope_NV is not None:
+                gradient_NV.addcmul_(slope_NV, (by_N * NATS_PER_BIT)[:, None].to(dtype))
         return gradient_NV, None, None, None
 
 
@@ -73,17 +76,19 @@ def score(spans: Sequence[Span], logits_NV: Tensor, reference_NV: Tensor | None,
     """The logits hold the positions of `spans`, one span after another."""
     targets = [token for span in spans for token in span.target or (0,)]
     targets_N1 = torch.tensor(targets, device=logits_NV.device)[:, None]
-    logprob_N, reference_N, kl_N, entropy_N = _Reduce.apply(logits_NV, reference_NV, targets_N1, entropy)
+    avoids = any(span.avoid for span in spans)
+    expendable_NV = reference_NV.clone() if avoids and reference_NV is not None else reference_NV
+    logprob_N, reference_N, kl_N, entropy_N = _Reduce.apply(logits_NV, expendable_NV, targets_N1, entropy)
     not_avoided_N = torch.zeros_like(logprob_N)
     sizes = [span.positions for span in spans]
 
-    if any(span.avoid for span in spans):
+    if avoids:
         starts = accumulate(sizes, initial=0)
         cells = [(start, token) for start, span in zip(starts, spans, strict=False) for token in span.avoid]
         avoided = tuple(torch.tensor(cells, device=logits_NV.device).T)
         log_zero = logprob_N.new_tensor(_LOG_ZERO)
         # Summing the other tokens' probabilities stays exact where 1 − p would round to 0.
-        others_NV = _log_softmax(logits_NV).index_put(avoided, log_zero)
+        others_NV = logits_NV.log_softmax(1, dtype=torch.float32).index_put(avoided, log_zero)
         not_avoided_N = others_NV.logsumexp(1)
         if reference_NV is not None:
             reference_others_NV = reference_NV.float().index_put(avoided, log_zero)

@@ -41,8 +41,8 @@ class SharedProducts:
 
     def multiply(self, layer: FrozenLinear, inputs_NI: Tensor) -> Tensor:
         if len(self._new_M):
-            new_MO = layer(inputs_NI.detach().index_select(0, self._new_M))
+            new_MO = layer(inputs_NI.index_select(0, self._new_M))
             if layer not in self._outputs:
                 self._outputs[layer] = new_MO.new_empty(self.size, new_MO.shape[1])
             self._outputs[layer].index_copy_(0, self._new_nodes_M, new_MO)
-        return layer.with_outputs(inputs_NI, self._outputs[layer].index_select(0, self._nodes_N))
+        return self._outputs[layer].index_select(0, self._nodes_N)

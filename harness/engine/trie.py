@@ -4,8 +4,10 @@ A row's own tokens are those after the prefix it shares with the row before it. 
 alone, gathered by index, so siblings cannot see each other.
 """
 
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -13,28 +15,26 @@ from torch import Tensor
 from torch.nn import functional
 
 from harness.engine.adapters import Adapter
+from harness.engine.attention import Heads, attend, causal_bias
 from harness.engine.backbone import Row
 from harness.engine.batching import shared_tokens
 
-_CPU_BAND_POSITIONS = 128
+_CPU_WIDEST_BLOCK = 128
+_CPU_BAND_POSITIONS = 32
+_GATHER_COST_IN_QUERIES = 32
 
 
-def attend(query_BHQD: Tensor, key_BHLD: Tensor, value_BHLD: Tensor, bias_B1QL: Tensor) -> Tensor:
-    """Attention by key-value head: the query heads that share one are folded into Q."""
-    if query_BHQD.device.type != "cpu":
-        return functional.scaled_dot_product_attention(query_BHQD, key_BHLD, value_BHLD, bias_B1QL)
-    # Plain matmuls beat the CPU's fused kernel at these sizes, several times over in the backward pass.
-    scores = torch.add(bias_B1QL, query_BHQD @ key_BHLD.mT, alpha=query_BHQD.shape[-1] ** -0.5)
-    return scores.softmax(-1) @ value_BHLD
+class _Block(NamedTuple):
+    """Neighbouring queries of one row."""
 
-
-def causal_bias(positions_BQ: Tensor, length: int, dtype: torch.dtype) -> Tensor:
-    future = torch.arange(length, device=positions_BQ.device) > positions_BQ[:, None, :, None]
-    return torch.zeros_like(future, dtype=dtype).masked_fill_(future, -torch.inf)
+    row: int
+    tokens: range
+    keys: int
+    """How many its last query sees."""
 
 
 class Trie:
-    def __init__(self, rows: Sequence[Row], device: torch.device) -> None:
+    def __init__(self, rows: Sequence[Row], heads: Heads, device: torch.device) -> None:
         tokens: list[int] = []
         positions: list[int] = []
         self.owners: list[Adapter | None] = []
@@ -61,67 +61,103 @@ class Trie:
         self.paths_SL = torch.from_numpy(paths).to(device)
         self.read = torch.from_numpy(np.concatenate(read)).to(device)
 
-        # A CPU computes masked scores too, so there early positions form bands of their own, with fewer keys.
-        band = _CPU_BAND_POSITIONS if device.type == "cpu" else paths.shape[1]
-        self._bands: list[_Band] = []
-        cells = np.zeros(len(tokens), dtype=np.int64)
+        on_cpu = device.type == "cpu"
+        width = _block_width(own_ranges, _CPU_WIDEST_BLOCK if on_cpu else paths.shape[1])
+        # A CPU computes masked scores too, so there blocks with few keys form bands of their own.
+        step = max(_CPU_BAND_POSITIONS, width) if on_cpu else paths.shape[1]
+        by_length: dict[int, list[_Block]] = defaultdict(list)
+        for block in _blocks(rows, own_ranges, width):
+            by_length[-(-block.keys // step)].append(block)
+        self._bands = []
+        cells = np.zeros((len(tokens), heads.key), dtype=np.int64)
         filled = 0
-        firsts = [len(row.tokens) - len(own) for row, own in zip(rows, own_ranges, strict=True)]
-        for start in range(0, paths.shape[1], band):
-            parts = [
-                own[max(0, start - first) : max(0, start + band - first)]
-                for own, first in zip(own_ranges, firsts, strict=True)
-            ]
-            if not any(parts):
-                continue
-            width = _block_width([len(part) for part in parts])
-            blocks = [
-                (row, part[at : at + width]) for row, part in enumerate(parts) for at in range(0, len(part), width)
-            ]
-            for _, block in blocks:
-                cells[block.start : block.stop] = range(filled, filled + len(block))
-                filled += width
-            queries_BQ = torch.tensor(
-                [[*block, *[block[0]] * (width - len(block))] for _, block in blocks], device=device
-            )
-            keys_BL = self.paths_SL[[row for row, _ in blocks], : start + band]
-            self._bands.append(_Band(queries_BQ, keys_BL, self.positions_N[queries_BQ]))
-        self._cells_N = torch.from_numpy(cells).to(device)
+        for blocks in by_length.values():
+            length = -(-max(block.keys for block in blocks) // 16) * 16
+            widest = max(len(block.tokens) for block in blocks)
+            queries_BQ = np.array([[*own, *[own[0]] * (widest - len(own))] for _, own, _ in blocks])
+            keys_BL = paths[[block.row for block in blocks], :length]
+            self._bands.append(_Band(queries_BQ, keys_BL, self.positions_N, heads))
+            for _, own, _ in blocks:
+                cells[own] = filled + np.arange(len(own))[:, None] + widest * np.arange(heads.key)
+                filled += widest * heads.key
+        self._by_token = _Selection(cells.ravel(), filled, device)
+        parts = [part for band in self._bands for part in band.heads]
+        self._sizes = [part.size for part in parts]
+        self._by_band = _Selection(np.concatenate(parts, axis=None), len(tokens) * heads.joined, device)
 
-    def attend(self, query_NHD: Tensor, key_value_N2HD: Tensor) -> Tensor:
-        """Causal attention along each path. Returns [tokens, heads * head size]."""
-        mixed = [band.attend(query_NHD, key_value_N2HD) for band in self._bands]
-        return (torch.cat(mixed) if len(mixed) > 1 else mixed[0]).index_select(0, self._cells_N)
+    def attend(self, qkv_NHD: Tensor) -> Tensor:
+        """Causal attention along each path. Returns [tokens, query heads * head size]."""
+        parts = iter(self._by_band(qkv_NHD.flatten(0, 1)).split(self._sizes))
+        mixed = [band.attend(next(parts), next(parts), next(parts)) for band in self._bands]
+        return self._by_token(torch.cat(mixed) if len(mixed) > 1 else mixed[0]).view(len(qkv_NHD), -1)
 
 
-@dataclass
 class _Band:
     """Equal blocks of queries, each with the keys of its own path."""
 
-    queries_BQ: Tensor
-    keys_BL: Tensor
-    positions_BQ: Tensor
-    bias: Tensor | None = None
+    def __init__(self, queries_BQ: np.ndarray, keys_BL: np.ndarray, positions_N: Tensor, heads: Heads) -> None:
+        query_heads_H1G = np.arange(heads.query).reshape(heads.key, 1, heads.group)
+        key_heads_H1 = heads.query + np.arange(heads.key)[:, None]
+        query_BHQG = queries_BQ[:, None, :, None] * heads.joined + query_heads_H1G
+        key_BHL = keys_BL[:, None] * heads.joined + key_heads_H1
+        self.heads = query_BHQG, key_BHL, key_BHL + heads.key
+        """Which heads of which tokens are its queries, keys and values."""
+        self._group = heads.group
+        self._positions_BQ = positions_N[torch.from_numpy(queries_BQ.repeat(heads.group, axis=1))]
+        self._bias: Tensor | None = None
 
-    def attend(self, query_NHD: Tensor, key_value_N2HD: Tensor) -> Tensor:
-        (blocks, width) = self.queries_BQ.shape
-        length = self.keys_BL.shape[1]
-        _, _, heads, size = key_value_N2HD.shape
-        group = query_NHD.shape[1] // heads
-        if self.bias is None:
-            self.bias = causal_bias(self.positions_BQ.repeat_interleave(group, dim=1), length, query_NHD.dtype)
-        query = query_NHD.index_select(0, self.queries_BQ.flatten()).view(blocks, width, heads, group, size)
-        key_value = key_value_N2HD.index_select(0, self.keys_BL.flatten()).view(blocks, length, 2, heads, size)
-        key, value = key_value.permute(2, 0, 3, 1, 4).unbind()
-        mixed = attend(query.transpose(1, 2).flatten(2, 3), key, value, self.bias)
-        by_token: Tensor = mixed.unflatten(2, (width, group)).transpose(1, 2).reshape(blocks * width, -1)
-        return by_token
+    def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+        """Each is [heads, size], in the order of `heads`. Returns a row for each query token and key head."""
+        blocks, heads, length = self.heads[1].shape
+        size = query.shape[1]
+        if self._bias is None:
+            self._bias = causal_bias(self._positions_BQ, length, query.dtype)
+        query, key, value = (part.view(blocks, heads, -1, size) for part in (query, key, value))
+        return attend(query, key, value, self._bias).reshape(-1, self._group * size)
 
 
-def _block_width(lengths: Sequence[int]) -> int:
+class _Selection:
+    """`index_select` on rows, with a backward pass that sums in fp32, and is several times as fast on a CPU."""
+
+    def __init__(self, index: np.ndarray, sources: int, device: torch.device) -> None:
+        self.index = torch.from_numpy(index).to(device)
+        self._sources = sources
+
+    def __call__(self, rows: Tensor) -> Tensor:
+        selected: Tensor = _Selected.apply(rows, self)
+        return selected
+
+    @cached_property
+    def copies(self) -> tuple[Tensor, Tensor]:
+        """The selected rows in the order of their sources, and where each source's begin."""
+        sources, order = self.index.sort(stable=True)
+        return order, torch.searchsorted(sources, torch.arange(self._sources, device=order.device))
+
+
+class _Selected(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, rows: Tensor, selection: _Selection) -> Tensor:
+        ctx.selection = selection
+        return rows.index_select(0, selection.index)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        order, starts = ctx.selection.copies
+        return functional.embedding_bag(order, gradient, starts, mode="sum"), None
+
+
+def _blocks(rows: Sequence[Row], own_ranges: Sequence[range], width: int) -> list[_Block]:
+    return [
+        _Block(index, own[at : at + width], len(row.tokens) - max(0, len(own) - at - width))
+        for index, (row, own) in enumerate(zip(rows, own_ranges, strict=True))
+        for at in range(0, len(own), width)
+    ]
+
+
+def _block_width(own_ranges: Sequence[range], widest: int) -> int:
     """Queries per attention block: narrow blocks pad less, but each gathers its own copy of the keys."""
-    gather_cost_in_queries = 24
-    return min(
-        range(8, max(lengths) + 8, 8),
-        key=lambda width: sum(-(-length // width) for length in lengths) * (width + gather_cost_in_queries),
-    )
+
+    def cost(width: int) -> int:
+        return (width + _GATHER_COST_IN_QUERIES) * sum(-(-len(own) // width) for own in own_ranges)
+
+    return min(range(8, min(widest, max(map(len, own_ranges))) + 8, 8), key=cost)
