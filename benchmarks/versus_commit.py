@@ -5,7 +5,6 @@ speed drifts over minutes, and this way it drifts for both.
 """
 
 import argparse
-import json
 import signal
 import subprocess
 import sys
@@ -15,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from benchmarks.versus_trl import harness_arguments
+from benchmarks.versus_trl import checked_steps, harness_arguments
 from benchmarks.workloads import WORKLOADS, write_model
 
 ROOT = Path(__file__).parent.parent
@@ -41,10 +40,9 @@ class Side:
         if self.process.returncode:
             sys.exit(self._log.read_text())
 
-    def step_seconds(self) -> float:
+    def step_seconds(self, steps: list[dict]) -> float:
         """After the first step."""
-        lines = (self.out / "grpo-seed0" / "steps.jsonl").read_text().splitlines()
-        first, *later = (json.loads(line)["time"] for line in lines)
+        first, *later = (step["time"] for step in steps)
         return sum(max(0, min(end, later[-1]) - max(start, first)) for start, end in self._turns) / len(later)
 
 
@@ -84,7 +82,7 @@ def main() -> None:
             finally:
                 for side in sides:
                     side.process.kill()
-            before, now = (side.step_seconds() for side in sides)
+            before, now = (side.step_seconds(checked_steps(workload, runs, side.out)) for side in sides)
             print(f"{name:<13}{runs} runs: {before:7.2f} s/step then, {now:7.2f} now, {before / now:.2f}x", flush=True)
 
 

@@ -74,10 +74,16 @@ def harness_arguments(workload: Workload, runs: int, model: Path, out: Path, opt
     ]
 
 
-def time_harness(workload: Workload, runs: int, model: Path, out: Path, options: argparse.Namespace) -> Timing:
-    seconds = _timed(*harness_arguments(workload, runs, model, out, options))
+def checked_steps(workload: Workload, runs: int, out: Path) -> list[dict]:
     steps = _rows(out / "grpo-seed0" / "steps.jsonl")
     assert all(step["commit"] and step["pack_size"] == runs for step in steps), "a step did not train the whole pack"
+    assert fmean(step["reply_tokens"] for step in steps) > 0.99 * workload.new_tokens, "replies ended early"
+    return steps
+
+
+def time_harness(workload: Workload, runs: int, model: Path, out: Path, options: argparse.Namespace) -> Timing:
+    seconds = _timed(*harness_arguments(workload, runs, model, out, options))
+    steps = checked_steps(workload, runs, out)
     timing = Timing(
         times=[step["time"] for step in steps],
         reply_tokens=fmean(step["reply_tokens"] for step in steps),

@@ -89,11 +89,15 @@ def write_model(folder: Path, on_gpu: bool) -> None:
         bytewise = Tokenizer(models.BPE({token: i for i, token in enumerate([*letters, *fillers, NEVER_SAID])}, []))
         bytewise.pre_tokenizer = pre_tokenizers.ByteLevel(False)
         bytewise.decoder = decoders.ByteLevel()
-        template = "{% for message in messages %}{{ message.role }}: {{ message.content }}\n{% endfor %}assistant:"
+        template = "{% for message in messages %}{{ message.role }}: {{ message.content + '<|im_end|>' }}{% endfor %}"
+        template += "{% if add_generation_prompt %}assistant: {% endif %}"
         tokenizer = PreTrainedTokenizerFast(tokenizer_object=bytewise, chat_template=template)
     else:
         model = AutoModelForCausalLM.from_pretrained(SMOLLM2, dtype=torch.bfloat16)
         tokenizer = AutoTokenizer.from_pretrained(SMOLLM2)
+    # The token with which a template closes the model's turn would end a reply too.
+    closing = f"+ ('{NEVER_SAID}' if message['role'] == 'assistant' else '<|im_end|>')"
+    tokenizer.chat_template = tokenizer.chat_template.replace("+ '<|im_end|>'", closing)
     tokenizer.eos_token = tokenizer.pad_token = NEVER_SAID
     for config in (model.config, model.generation_config):
         config.eos_token_id = config.pad_token_id = tokenizer.eos_token_id
