@@ -3,6 +3,9 @@ import os
 from functools import cache
 from pathlib import Path
 
+import triton_mode  # noqa: F401 (first, since the others import Triton)
+
+# isort: split
 import hydra_shortcuts
 import pytest
 import warm

@@ -123,7 +123,7 @@ class SharedPool:
     def __init__(self):
         self.memory = torch.zeros(10**6)
 
-    def record(self, step):
+    def record(self, step, _variant):
         def replay():
             output = step()
             return self.memory[: output.numel()].view_as(output).copy_(output)

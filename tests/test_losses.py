@@ -20,6 +20,7 @@ from support import (
 from harness import objectives
 from harness.config import ArmConfig
 from harness.engine.scores import score
+from harness.engine.softmax import measure
 from harness.records import Grade, Judgement, Span
 from harness.training.step_loss import StepLoss
 
@@ -248,7 +249,7 @@ def test_pairs_give_one_gradient_however_small_the_batches(plain, family, model_
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 def test_log_one_minus_p_stays_finite_when_p_rounds_to_one(dtype):
     logits = torch.tensor([[60.0, 0.0, 0.0]], dtype=dtype, requires_grad=True)
-    [scores] = score([Span((0,), avoid=(0,))], logits, None, False)
+    [scores] = score([Span((0,), avoid=(0,))], logits, None, False, measure)
     scores.log_not_avoided.backward()
     assert scores.log_not_avoided.item() == pytest.approx(-60 + 0.693147, abs=1e-4)
     assert logits.grad.tolist() == [pytest.approx([-1, 0.5, 0.5], abs=1e-3)]

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from harness.engine.adapters import Adapter
 from harness.engine.lora import LoraBatch
+from harness.engine.softmax import Measure
 from harness.records import Tokens
 
 
@@ -23,7 +24,7 @@ class Decoder(Protocol):
     logits_NV: Tensor
     """For the next token of each live row."""
 
-    def advance(self, kept: Sequence[int], tokens: Sequence[int]) -> None:
+    def advance(self, kept: Sequence[int], tokens_N: Tensor) -> None:
         """Feeds one token to each of the live rows numbered in `kept`. The others leave the batch."""
 
     def absorb(self, other: "Decoder") -> bool:
@@ -34,6 +35,7 @@ class Backbone(Protocol):
     device: torch.device
     dtype: torch.dtype
     shares_prefixes: bool
+    measure: Measure
 
     def hidden(self, rows: Sequence[Row], lora: LoraBatch | None, *, recompute: bool = False) -> Tensor:
         """The final hidden states at the positions read, row after row.

@@ -49,22 +49,24 @@ def why_not_compiled(device: torch.device) -> str | None:
 
 
 class Compiler:
-    def __init__(self, settings: str, note: Callable[[str], None]) -> None:
-        """`settings` holds whatever the functions read besides their tensors."""
+    def __init__(self, note: Callable[[str], None]) -> None:
         self._note = note
         self._kernels: dict[str, Kernel | None] = {}
         flags = re.findall(r"^flags.*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)[0]
         sources = [file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))]
-        self._environment = repr((settings, torch.__version__, torch.backends.cpu.get_cpu_capability(), flags))
+        self._environment = repr((torch.__version__, torch.backends.cpu.get_cpu_capability(), flags))
         self._environment += hashlib.sha256(b"".join(sources)).hexdigest()
 
-    def kernel(self, name: str, function: Kernel, tensors: Sequence[Tensor], free: Sequence[str]) -> Kernel | None:
+    def kernel(
+        self, name: str, function: Kernel, tensors: Sequence[Tensor], free: Sequence[str], settings: object
+    ) -> Kernel | None:
         """For tensors like these, on which new code is checked against the function. None if it cannot be compiled.
 
-        `free` has, for each tensor, a letter for each leading dimension whose size may change.
+        `free` has, for each tensor, a letter for each leading dimension whose size may change. `settings` holds
+        whatever the function reads besides its tensors.
         """
         fixed = [(tensor.shape[len(letters) :], tensor.dtype) for tensor, letters in zip(tensors, free, strict=True)]
-        key = repr((name, fixed))
+        key = repr((name, fixed, settings))
         if key not in self._kernels:
             try:
                 digest = hashlib.sha256((self._environment + key).encode()).hexdigest()

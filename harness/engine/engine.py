@@ -12,11 +12,11 @@ from harness.config import EngineConfig, LoraConfig, ModelConfig
 from harness.engine import hardware
 from harness.engine.adapters import Adapter, AdapterShape
 from harness.engine.backbone import Backbone
-from harness.engine.compiler import Compiler, why_not_compiled
 from harness.engine.footprint import Footprint
 from harness.engine.fused import FusedBackbone, why_not_fused
 from harness.engine.general import GeneralBackbone
 from harness.engine.gradients import GradientPass, Gradients, LossTerm
+from harness.engine.kernels import choose_kernels
 from harness.engine.loading import eos_settings, load_model
 from harness.engine.memory import Backoff, BatchSizes, Work, completed
 from harness.engine.queries import Memo, Query, score_queries
@@ -26,9 +26,6 @@ from harness.records import Reply, TokenScores
 
 log = logging.getLogger(__name__)
 Result = TypeVar("Result")
-
-# A smaller model is a toy, whose whole run takes less time than compiling.
-_WORTH_COMPILING_PARAMETERS = 20_000_000
 
 
 def _note(notes: list[str], note: str) -> None:
@@ -56,8 +53,11 @@ class Engine:
         obstacle = why_not_fused(model.config) if options.fused else "engine.fused is false"
         if obstacle:
             self.note(f"the fused path is off: {obstacle}")
+        self._kernels = choose_kernels(model, options.compile, self.note)
         self.backbone: Backbone = (
-            GeneralBackbone(model, self.shape) if obstacle else FusedBackbone(model, self._compiler(model, options))
+            GeneralBackbone(model, self.shape, self._kernels.measure)
+            if obstacle
+            else FusedBackbone(model, self._kernels)
         )
         folder = Path(config.name)
         self.description = {
@@ -74,15 +74,6 @@ class Engine:
         self.sizes = BatchSizes.that_fit(footprint, free, options, on_cpu=self.device.type == "cpu")
         self._sampling = Backoff("sampling", self.device, self.note)
         self._training = Backoff("training", self.device, self.note)
-
-    def _compiler(self, model: Any, options: EngineConfig) -> Compiler | None:
-        is_worth_it = self.device.type == "cpu" and model.num_parameters() >= _WORTH_COMPILING_PARAMETERS
-        if not (is_worth_it if options.compile is None else options.compile):
-            return None
-        if obstacle := why_not_compiled(self.device):
-            self.note(f"nothing is compiled, which is slower: {obstacle}")
-            return None
-        return Compiler(repr(model.config.rms_norm_eps), self.note)
 
     def new_adapter(self, seed: int) -> Adapter:
         return Adapter(self.shape, self.device, seed)
@@ -120,7 +111,7 @@ class Engine:
     def start(self, requests: Sequence[Request], divisor: int = 1) -> Generation:
         """One batch, for a caller that steps it and adds to it."""
         prefill_tokens = self.sizes.divided(divisor).batch_tokens
-        return Generation(self.backbone, requests, self.tokenizer.ends_turn, prefill_tokens)
+        return self._kernels.generation(self.backbone, requests, self.tokenizer.ends_turn, prefill_tokens)
 
     def _generate(self, requests: Sequence[Request], divisor: int) -> Work[list[Reply]]:
         """Replies to the first of every `divisor` parts of the requests."""

@@ -9,8 +9,8 @@ from torch.utils.checkpoint import checkpoint
 
 from harness.engine.attention import Attention, Heads
 from harness.engine.backbone import Decoder, Row
-from harness.engine.compiler import Compiler
-from harness.engine.fused_decoder import FusedDecoder, GraphRecorder
+from harness.engine.fused_decoder import GraphRecorder
+from harness.engine.kernels import Kernels
 from harness.engine.layer import Layer
 from harness.engine.linear import FrozenLinear
 from harness.engine.lora import LoraBatch
@@ -36,14 +36,17 @@ class FusedBackbone:
 
     shares_prefixes = True
 
-    def __init__(self, model: Any, compiler: Compiler | None) -> None:
+    def __init__(self, model: Any, kernels: Kernels) -> None:
         self.device: torch.device = model.device
         self.dtype: torch.dtype = model.dtype
         self.graphs = GraphRecorder() if self.device.type == "cuda" else None
         self.heads = Heads(model.config.num_attention_heads, model.config.num_key_value_heads)
-        self.layers = [Layer(model, number, self.heads) for number in range(len(model.model.layers))]
+        self.layers = [
+            Layer(model, number, self.heads, kernels.norm, kernels.gate) for number in range(len(model.model.layers))
+        ]
         self.projection_names = [names for layer in self.layers for names in layer.projection_names]
-        self._compiler = compiler
+        self.measure = kernels.measure
+        self._kernels = kernels
         self._trunk = model.model
         self._norm = Norm(model.model.norm)
         self._head = FrozenLinear(model.lm_head.weight.detach())
@@ -106,6 +109,7 @@ class FusedBackbone:
         return self._head.forward(hidden_ND)
 
     def decoder(self, rows: Sequence[Row], prefill_tokens: int) -> Decoder:
-        if self._compiler and (kernel := layer_kernel(self, self._compiler, rows[0].adapter)):
+        compiler = self._kernels.compiler
+        if compiler and (kernel := layer_kernel(self, compiler, rows[0].adapter)):
             return PagedDecoder(self, kernel, rows, prefill_tokens)
-        return FusedDecoder(self, rows, prefill_tokens)
+        return self._kernels.decoder(self, rows, prefill_tokens)

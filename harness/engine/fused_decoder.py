@@ -1,6 +1,6 @@
 """Token-by-token decoding on the fused path: a cache that grows in windows, and CUDA graphs over it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Protocol
 
 import torch
@@ -10,6 +10,8 @@ from torch.nn import functional
 from harness.engine.attention import Attention, Heads, attend, causal_bias
 from harness.engine.backbone import Backbone, Row, lora_of
 from harness.engine.batching import batches
+from harness.engine.hardware import sent
+from harness.engine.layer import Layer
 from harness.engine.lora import LoraBatch
 from harness.engine.trie import Trie
 
@@ -23,13 +25,16 @@ class GraphRecorder:
     def __init__(self) -> None:
         self._stream = torch.cuda.Stream()
         self._latest: torch.cuda.CUDAGraph | None = None
+        self._warm: set[Hashable] = set()
 
-    def record(self, step: Callable[[], Tensor]) -> Callable[[], Tensor]:
+    def record(self, step: Callable[[], Tensor], variant: Hashable) -> Callable[[], Tensor]:
+        """Steps of one `variant` launch the same kernels."""
         graph = torch.cuda.CUDAGraph()
         self._stream.wait_stream(torch.cuda.current_stream())
         with torch.cuda.stream(self._stream):
-            if self._latest is None:
-                step()  # cuBLAS cannot set itself up while recording
+            if variant not in self._warm:
+                step()  # cuBLAS and Triton cannot set themselves up while recording
+                self._warm.add(variant)
             # Not torch.cuda.graph, which empties the allocator's cache each time.
             graph.capture_begin(pool=self._latest.pool() if self._latest else None)
             try:
@@ -51,7 +56,12 @@ class Layers(Backbone, Protocol):
 
     graphs: GraphRecorder | None
     heads: Heads
+    layers: list[Layer]
     projection_names: list[tuple[str, ...]]
+
+    def embed(self, tokens_N: Tensor, positions_N: Tensor) -> tuple[Tensor, Tensor, Tensor]: ...
+
+    def normalise(self, states_ND: Tensor) -> Tensor: ...
 
     def forward(
         self, tokens_N: Tensor, positions_N: Tensor, attention: Attention, lora: LoraBatch | None
@@ -86,7 +96,7 @@ class FusedDecoder:
         self._replay: Callable[[], Tensor] | None = None
         self.logits_NV = backbone.logits(self._prefill(rows, prefill_tokens))
 
-    def advance(self, kept: Sequence[int], tokens: Sequence[int]) -> None:
+    def advance(self, kept: Sequence[int], tokens_N: Tensor) -> None:
         self._live = [self._live[row] for row in kept]
         slots = len(self._owners)
         if len(kept) < slots and (not self._backbone.graphs or (slots > _GRAPH_FREE_ROWS and 2 * len(kept) <= slots)):
@@ -97,22 +107,22 @@ class FusedDecoder:
             self._reshaped = True
 
         # A slot that has finished but is still in the graph writes to its own position 0.
-        inputs = [[0] * len(self._owners) for _ in range(3)]
-        for row, (slot, token) in enumerate(zip(self._live, tokens, strict=True)):
-            inputs[0][slot] = token
-            inputs[1][slot] = self._lengths[slot]
-            inputs[2][row] = slot
+        positions = [0] * len(self._owners)
+        for slot in self._live:
+            positions[slot] = self._lengths[slot]
             self._lengths[slot] += 1
+        blank = [0] * len(positions)
+        inputs_3N = sent([blank, positions, self._live + blank[len(kept) :]], torch.long, self._backbone.device)
+        inputs_3N[0].index_copy_(0, inputs_3N[2, : len(kept)], tokens_N)
         if self._reshaped:
-            self._inputs_3N = torch.tensor(inputs, device=self._backbone.device)
-            if self._lora is not None:
-                self._lora.assign(self._owners)
+            self._inputs_3N = inputs_3N
+            self._assign()
             if self._backbone.graphs:
                 self._replay = None  # its memory serves the next recording
-                self._replay = self._backbone.graphs.record(self._forward)
+                self._replay = self._backbone.graphs.record(self._forward, (len(positions), self._lora is None))
             self._reshaped = False
         else:
-            self._inputs_3N.copy_(torch.tensor(inputs), non_blocking=bool(self._backbone.graphs))
+            self._inputs_3N.copy_(inputs_3N)
         if self._replay:  # another decoder's graph shares the pool, and may write over this one's output
             self.logits_NV = self._replay()[: len(kept)].clone()
         else:
@@ -142,8 +152,16 @@ class FusedDecoder:
                 lora.join(names)  # now, or a graph would record the joining and repeat it at every token
         return lora
 
+    def _assign(self) -> None:
+        """After the slots have changed."""
+        if self._lora is not None:
+            self._lora.assign(self._owners)
+
     def _forward(self) -> Tensor:
         tokens_N, positions_N, live_N = self._inputs_3N
+        return self._backbone.logits(self._hidden(tokens_N, positions_N).index_select(0, live_N))
+
+    def _hidden(self, tokens_N: Tensor, positions_N: Tensor) -> Tensor:
         slots_N = torch.arange(len(tokens_N), device=tokens_N.device)
         bias = causal_bias(positions_N[:, None], self._caches_2NHLD[0].shape[3], self._backbone.dtype)
 
@@ -153,8 +171,7 @@ class FusedDecoder:
             cache[:, slots_N, :, positions_N] = key_value_N2HD
             return attend(query_NHGD, cache[0], cache[1], bias).flatten(1)
 
-        hidden_ND = self._backbone.forward(tokens_N, positions_N, attention, self._lora)
-        return self._backbone.logits(hidden_ND.index_select(0, live_N))
+        return self._backbone.forward(tokens_N, positions_N, attention, self._lora)
 
     def _prefill(self, rows: Sequence[Row], prefill_tokens: int) -> Tensor:
         """Fills the cache, and returns each row's last hidden state."""

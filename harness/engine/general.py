@@ -18,6 +18,7 @@ from transformers.modeling_layers import GradientCheckpointingLayer
 from harness.engine.adapters import AdapterShape
 from harness.engine.backbone import Row, lora_of
 from harness.engine.lora import LoraBatch
+from harness.engine.softmax import Measure
 from harness.errors import UserError
 
 
@@ -42,7 +43,8 @@ class _Updates:
 class GeneralBackbone:
     shares_prefixes = False
 
-    def __init__(self, model: Any, shape: AdapterShape) -> None:
+    def __init__(self, model: Any, shape: AdapterShape, measure: Measure) -> None:
+        self.measure = measure
         self.device: torch.device = model.device
         self.dtype: torch.dtype = model.dtype
         self._model = model
@@ -128,11 +130,11 @@ class GeneralDecoder:
         self._feed(ids_BT)
         self._keep([distinct[row] for row in rows])
 
-    def advance(self, kept: Sequence[int], tokens: Sequence[int]) -> None:
+    def advance(self, kept: Sequence[int], tokens_N: Tensor) -> None:
         if len(kept) < len(self._rows):
             self._keep(kept)
         self._mask_BT = nn.functional.pad(self._mask_BT, (0, 1), value=1)
-        self._feed(torch.tensor(tokens, device=self._backbone.device)[:, None])
+        self._feed(tokens_N[:, None])
 
     def absorb(self, other: object) -> bool:
         return False  # each family's cache has its own layout

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from harness.engine.hardware import sent
+
 
 class Grouping:
     def __init__(self, group_of: Sequence[int], groups: int, device: torch.device) -> None:
@@ -21,8 +23,8 @@ class Grouping:
         self._groups = groups
         self.is_in_order = grid == list(range(len(group_of)))
         """If so, `grouped` gives a view."""
-        self._grid = torch.tensor(grid, device=device)
-        self._cells = torch.tensor(cells, device=device)
+        self._grid = sent(grid, torch.long, device)
+        self._cells = sent(cells, torch.long, device)
 
     def grouped(self, rows: Tensor, *, pads_with_zero: bool = False) -> Tensor:
         """[rows, ..., width] as [groups, all that each one's rows hold, width]."""

@@ -8,9 +8,11 @@ import platform
 import re
 from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
+from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from harness.config import ModelConfig
@@ -76,6 +78,12 @@ def free_cached_memory(device: torch.device) -> None:
         torch.mps.empty_cache()
     else:
         return_freed_memory()
+
+
+def sent(values: Any, dtype: torch.dtype, device: torch.device) -> Tensor:
+    """Numbers as a tensor on the device. A plain copy to a GPU would first wait for all that is queued there."""
+    tensor = torch.as_tensor(values, dtype=dtype)
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
 
 
 def peak_device_bytes(device: torch.device) -> int | None:

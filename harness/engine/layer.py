@@ -13,7 +13,7 @@ from harness.engine.projection import Projection
 
 
 class Layer(nn.Module):
-    def __init__(self, model: Any, number: int, heads: Heads) -> None:
+    def __init__(self, model: Any, number: int, heads: Heads, norm: type[Norm], gate: type[Gate]) -> None:
         def names(block: str, *projections: str) -> tuple[str, ...]:
             return tuple(f"model.layers.{number}.{block}.{name}_proj" for name in projections)
 
@@ -21,14 +21,14 @@ class Layer(nn.Module):
         source = model.model.layers[number]
         self._number = number
         self._heads = heads
-        self.qkv = Projection(model, names("self_attn", "q", "k", "v"), Norm(source.input_layernorm))
+        self.qkv = Projection(model, names("self_attn", "q", "k", "v"), norm(source.input_layernorm))
         self.out = Projection(model, names("self_attn", "o"), Preparation())
-        self.gate_up = Projection(model, names("mlp", "gate", "up"), Norm(source.post_attention_layernorm))
-        self.down = Projection(model, names("mlp", "down"), Gate())
+        self.gate_up = Projection(model, names("mlp", "gate", "up"), norm(source.post_attention_layernorm))
+        self.down = Projection(model, names("mlp", "down"), gate())
         self.projections = self.qkv, self.out, self.gate_up, self.down
         self.projection_names = [each.names for each in self.projections]
-        self._has_head_norms = hasattr(source.self_attn, "q_norm")
-        if self._has_head_norms:
+        self.has_head_norms = hasattr(source.self_attn, "q_norm")
+        if self.has_head_norms:
             self.query_norm = Norm(source.self_attn.q_norm)
             self.key_norm = Norm(source.self_attn.k_norm)
 
@@ -41,7 +41,7 @@ class Layer(nn.Module):
         self, states_ND: Tensor, cos: Tensor, sin: Tensor, attention: Attention, lora: Updates | None
     ) -> Tensor:
         qkv = self.qkv(states_ND, lora).unflatten(1, (self._heads.joined, -1))
-        if self._has_head_norms:
+        if self.has_head_norms:
             query, key, value = qkv.split([self._heads.query, self._heads.key, self._heads.key], dim=1)
             qkv = torch.cat([self.query_norm(query), self.key_norm(key), value], 1)
         halves_swapped = qkv.unflatten(2, (2, -1)).flip(2).flatten(2)

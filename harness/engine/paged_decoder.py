@@ -6,7 +6,6 @@ are written as sums, which the compiler fuses with their neighbours. Uncompiled,
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -24,18 +23,8 @@ from harness.engine.lora import LoraBatch
 _PAGE_TOKENS = 32
 
 
-class PagedLayers(Layers, Protocol):
-    """What this decoder needs of the fused model."""
-
-    layers: list[Layer]
-
-    def embed(self, tokens_N: Tensor, positions_N: Tensor) -> tuple[Tensor, Tensor, Tensor]: ...
-
-    def normalise(self, states_ND: Tensor) -> Tensor: ...
-
-
 class PagedDecoder:
-    def __init__(self, backbone: PagedLayers, kernel: Kernel, rows: Sequence[Row], prefill_tokens: int) -> None:
+    def __init__(self, backbone: Layers, kernel: Kernel, rows: Sequence[Row], prefill_tokens: int) -> None:
         self._backbone = backbone
         self._kernel = kernel
         self._owners = [row.adapter for row in rows]
@@ -57,7 +46,7 @@ class PagedDecoder:
         numbers = {row: number for number, row in enumerate(hidden)}
         self.logits_NV = backbone.logits(torch.stack(list(hidden.values())))[[numbers[row] for row in rows]]
 
-    def advance(self, kept: Sequence[int], tokens: Sequence[int]) -> None:
+    def advance(self, kept: Sequence[int], tokens_N: Tensor) -> None:
         self._owners = [self._owners[row] for row in kept]
         self._lengths_N = self._lengths_N[kept]
         self._paths_NL = self._paths_NL[kept]
@@ -69,7 +58,7 @@ class PagedDecoder:
         # Transposed, or the compiler would vectorise along the paths, and so read the values one number at a time.
         paths_LN = torch.from_numpy(self._paths_NL[:, : self._lengths_N.max()].T.copy())
         owners_N = torch.tensor([self._numbers[owner] for owner in self._owners])
-        states_ND, cos, sin = self._backbone.embed(torch.tensor(tokens), positions_N)
+        states_ND, cos, sin = self._backbone.embed(tokens_N, positions_N)
         shared = [cos.contiguous(), sin.contiguous(), positions_N, paths_LN, owners_N]
         for pool, weights in zip(self._pools_T2HD, self._weights, strict=True):
             [states_ND] = self._kernel([states_ND, *shared, pool, *weights])
@@ -117,7 +106,7 @@ class PagedDecoder:
         self._room = _PAGE_TOKENS
 
 
-def layer_kernel(backbone: PagedLayers, compiler: Compiler, adapter: Adapter | None) -> Kernel | None:
+def layer_kernel(backbone: Layers, compiler: Compiler, adapter: Adapter | None) -> Kernel | None:
     """One token through one layer. It serves every layer, since weights are among its inputs."""
     layer = backbone.layers[0]
     lora = lora_of([Row(adapter, ())], backbone.dtype)
@@ -129,7 +118,9 @@ def layer_kernel(backbone: PagedLayers, compiler: Compiler, adapter: Adapter | N
     free = ["N", "N", "N", "N", "LN", "N", "T", *[""] * len(layer.tensors)]
     free += ["R"] * (len(tensors) - len(free))
     name = "the sampler for adapters" if lora else "the sampler for the base model"
-    return compiler.kernel(name, partial(_through_layer, layer, backbone.heads), tensors, free)
+    return compiler.kernel(
+        name, partial(_through_layer, layer, backbone.heads), tensors, free, layer.qkv.prepare.epsilon
+    )
 
 
 def _weights_of(layer: Layer, lora: LoraBatch | None) -> list[Tensor]:

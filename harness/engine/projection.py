@@ -54,13 +54,14 @@ class _Adapted(torch.autograd.Function):
     def backward(ctx: Any, by_outputs: Tensor) -> tuple[Tensor | None, Tensor, Tensor, None, None]:
         source, low_RNr, down_RrI, up_RrO = ctx.saved_tensors
         lora: LoraBatch = ctx.lora
-        inputs, pull_back = ctx.projection.prepare.again(source)
         by_outputs_RNO = lora.by_adapter.grouped(by_outputs, pads_with_zero=True)
         by_low_RNr = by_outputs_RNO.bmm(up_RrO.mT)
         by_up = low_RNr.mT.bmm(by_outputs_RNO)
-        by_down = by_low_RNr.mT.bmm(lora.by_adapter.grouped(inputs))
-        by_source = None
         if ctx.needs_input_grad[0]:
             by_inputs = lora.add_product(ctx.projection.linear.backward(by_outputs), by_low_RNr, down_RrI)
-            by_source = pull_back(by_inputs)
+            inputs, by_source = ctx.projection.prepare.again(source, by_inputs)
+        else:
+            inputs = ctx.projection.prepare(source)
+            by_source = None
+        by_down = by_low_RNr.mT.bmm(lora.by_adapter.grouped(inputs))
         return by_source, by_down, by_up, None, None

@@ -90,7 +90,8 @@ def reduce(
             with torch.no_grad():
                 reference_NV = backbone.logits(torch.cat([memo[query.reference_row] for query in own]))
         logits_NV = backbone.logits(torch.cat([hidden[query.row] for query in own]))
-        scores.update(zip(own, score([query.span for query in own], logits_NV, reference_NV, entropy), strict=True))
+        spans = [query.span for query in own]
+        scores.update(zip(own, score(spans, logits_NV, reference_NV, entropy, backbone.measure), strict=True))
     return scores
 
 

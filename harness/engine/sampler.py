@@ -11,6 +11,7 @@ from torch import Tensor
 from harness.engine.adapters import Adapter
 from harness.engine.backbone import Backbone, Row
 from harness.engine.batching import row_blocks
+from harness.engine.hardware import sent
 from harness.engine.nucleus import likeliest, sample_nucleus
 from harness.engine.softmax import Softmax
 from harness.records import Reply, Tokens
@@ -32,6 +33,10 @@ class Request:
     top_p: float = 1.0
     seed: tuple[int, ...] = (0,)
     measures_entropy: bool = False
+
+    @property
+    def is_greedy(self) -> bool:
+        return self.temperature < _COLDEST or self.top_p < _NARROWEST
 
 
 @dataclass(eq=False)
@@ -72,6 +77,7 @@ class Generation:
         self, backbone: Backbone, requests: Sequence[Request], ends_turn: EndsTurn, prefill_tokens: int
     ) -> None:
         self._decoder = backbone.decoder([Row(request.adapter, request.prompt) for request in requests], prefill_tokens)
+        self._device = backbone.device
         self._ends_turn = ends_turn
         self.live = [Draft(request, np.random.default_rng(request.seed)) for request in requests]
 
@@ -88,7 +94,7 @@ class Generation:
 
     def _draw_block(self, logits_NV: Tensor, drafts: Sequence[Draft], temperature: float, top_p: float) -> None:
         softmax = Softmax(logits_NV)
-        if temperature < _COLDEST or top_p < _NARROWEST:
+        if drafts[0].request.is_greedy:
             chosen_N = likeliest(softmax.weights_NV)
         else:
             generators = [draft.generator for draft in drafts]
@@ -103,9 +109,12 @@ class Generation:
                 draft.entropy += entropy
         logprobs = softmax.logprob_of(chosen_N1).tolist()
         for draft, token, logprob in zip(drafts, chosen_N.tolist(), logprobs, strict=True):
-            draft.tokens.append(token)
-            draft.logprobs.append(logprob)
-            draft.ended = self._ends_turn(draft.tokens)
+            self._add(draft, token, logprob)
+
+    def _add(self, draft: Draft, token: int, logprob: float) -> None:
+        draft.tokens.append(token)
+        draft.logprobs.append(logprob)
+        draft.ended = self._ends_turn(draft.tokens)
 
     @torch.no_grad()
     def advance(self) -> None:
@@ -113,7 +122,7 @@ class Generation:
         kept = [row for row, draft in enumerate(self.live) if not draft.finished]
         self.live = [self.live[row] for row in kept]
         if kept:
-            self._decoder.advance(kept, [draft.tokens[-1] for draft in self.live])
+            self._decoder.advance(kept, sent([draft.tokens[-1] for draft in self.live], torch.long, self._device))
 
     @torch.no_grad()
     def absorb(self, other: "Generation") -> bool:

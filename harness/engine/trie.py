@@ -18,6 +18,7 @@ from harness.engine.adapters import Adapter
 from harness.engine.attention import Heads, attend, causal_bias
 from harness.engine.backbone import Row
 from harness.engine.batching import shared_tokens
+from harness.engine.hardware import sent
 
 _CPU_WIDEST_BLOCK = 128
 _CPU_BAND_POSITIONS = 32
@@ -56,10 +57,10 @@ class Trie:
             positions += range(shared, length)
             self.owners += [row.adapter] * len(own)
 
-        self.tokens_N = torch.tensor(tokens, device=device)
-        self.positions_N = torch.tensor(positions, device=device)
-        self.paths_SL = torch.from_numpy(paths).to(device)
-        self.read = torch.from_numpy(np.concatenate(read)).to(device)
+        self.tokens_N = sent(tokens, torch.long, device)
+        self.positions_N = sent(positions, torch.long, device)
+        self.paths_SL = sent(paths, torch.long, device)
+        self.read = sent(np.concatenate(read), torch.long, device)
 
         on_cpu = device.type == "cpu"
         width = _block_width(own_ranges, _CPU_WIDEST_BLOCK if on_cpu else paths.shape[1])
@@ -103,7 +104,7 @@ class _Band:
         self.heads = query_BHQG, key_BHL, key_BHL + heads.key
         """Which heads of which tokens are its queries, keys and values."""
         self._group = heads.group
-        self._positions_BQ = positions_N[torch.from_numpy(queries_BQ.repeat(heads.group, axis=1))]
+        self._positions_BQ = positions_N[sent(queries_BQ.repeat(heads.group, axis=1), torch.long, positions_N.device)]
         self._bias: Tensor | None = None
 
     def attend(self, query: Tensor, key: Tensor, value: Tensor) -> Tensor:
@@ -120,7 +121,7 @@ class _Selection:
     """`index_select` on rows, with a backward pass that sums in fp32, and is several times as fast on a CPU."""
 
     def __init__(self, index: np.ndarray, sources: int, device: torch.device) -> None:
-        self.index = torch.from_numpy(index).to(device)
+        self.index = sent(index, torch.long, device)
         self._sources = sources
 
     def __call__(self, rows: Tensor) -> Tensor:
