@@ -317,11 +317,11 @@ class TestOrdinaryInput:
         make_engine(llama).new_adapter(0).save(tmp_path / "adapter", str(llama), None)
         assert "holds an adapter" in refusal(tmp_path / "adapter")
 
-        def too_large(*_):
+        def too_large(*_, **__):
             raise torch.OutOfMemoryError
 
-        monkeypatch.setattr("transformers.PreTrainedModel.to", too_large)
-        assert "of weights do not fit" in refusal(llama)
+        monkeypatch.setattr("transformers.PreTrainedModel._load_pretrained_model", too_large)
+        assert "weights do not fit" in refusal(llama)
 
     def test_make_passes_over_a_python_that_is_too_new(self, tmp_path):
         (tmp_path / "python3").write_text("#!/bin/sh\nexit 1\n")

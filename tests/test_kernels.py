@@ -1,4 +1,4 @@
-"""Compiled code against the plain PyTorch that it stands in for. Without a GPU, Triton's interpreter runs the kernels."""
+"""Compiled code against the plain PyTorch that it stands in for. Without a GPU, Triton's interpreter runs."""
 
 from collections import Counter
 from dataclasses import replace

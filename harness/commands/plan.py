@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import Any
 
+from harness.commands.memory_estimate import memory_lines
 from harness.commands.model_preview import check_prompts, model_config
-from harness.engine.footprint import Footprint
 from harness.runs.twins import twins
 from harness.setup import Setup
 from harness.sweep.checks import checked_runs
@@ -81,14 +81,13 @@ def _prompt_tokens(setup: Setup) -> float:
 
 
 def _cost(runs: Sequence[Setup], described: dict[str, Any] | str) -> str:
-    sampled = prompts = cached = evaluated = 0.0
+    sampled = prompts = evaluated = 0.0
     for run in runs:
         config = run.config
         prompt_tokens = _prompt_tokens(run)
         rollouts = config.train.prompts_per_step * config.sampling.k
         sampled += config.train.steps * (1 + config.arm.refill_rounds) * rollouts * config.sampling.max_new_tokens
         prompts += config.train.steps * config.train.prompts_per_step * prompt_tokens
-        cached += rollouts * (prompt_tokens + config.sampling.max_new_tokens)
         if config.eval.limit != 0:
             points = -(-config.train.steps // (config.eval.every or config.train.steps))
             heldout_replies = 1 if config.eval.samples == 1 else 1 + config.eval.samples
@@ -100,24 +99,11 @@ def _cost(runs: Sequence[Setup], described: dict[str, Any] | str) -> str:
         f"\n{counted(len(runs), 'run')} on {model.name}\n"
         f"  tokens: about {prompts:,.0f} of prompts; "
         f"at most {sampled:,.0f} sampled, and {evaluated:,.0f} in evaluation\n"
-        f"  memory: {_memory(runs, described, cached)}"
+        f"  memory: {_memory(runs, described)}"
     )
 
 
-def _memory(runs: Sequence[Setup], described: dict[str, Any] | str, cached_tokens: float) -> str:
+def _memory(runs: Sequence[Setup], described: dict[str, Any] | str) -> str:
     if isinstance(described, str):
         return f"not estimated, and the prompts are not checked, since config.json cannot be read: {described}"
-    model = runs[0].config.model
-    estimates = []
-    for dtype, size in (("bfloat16", 2), ("float32", 4)):
-        if model.dtype in ("auto", dtype):
-            footprint = Footprint.of(described, max(run.config.lora.rank for run in runs), size)
-            parts = {
-                "weights": footprint.weight_bytes,
-                "adapters and optimizers": len(runs) * footprint.run_bytes,
-                "cache": cached_tokens * footprint.cache_bytes_per_token,
-                "activations per 1,024 tokens": 1024 * footprint.activation_bytes_per_token,
-            }
-            listed = ", ".join(f"{name} {size / 1e9:.1f}" for name, size in parts.items())
-            estimates.append(f"about {sum(parts.values()) / 1e9:.1f} GB in {dtype} ({listed})")
-    return "\n          ".join(estimates)
+    return "\n          ".join(memory_lines(runs, described, max(map(_prompt_tokens, runs))))

@@ -34,9 +34,9 @@ class Heads(NamedTuple):
 
 def attend(query_BHQD: Tensor, key_BHLD: Tensor, value_BHLD: Tensor, bias_B1QL: Tensor) -> Tensor:
     """The query heads that share a key head are folded into Q."""
-    if query_BHQD.device.type != "cpu":
+    if query_BHQD.device.type != "cpu" or query_BHQD.dtype == torch.float32:
         return functional.scaled_dot_product_attention(query_BHQD, key_BHLD, value_BHLD, bias_B1QL)
-    # Plain matmuls beat the CPU's fused kernel at these sizes, several times over in the backward pass.
+    # In bf16, plain matmuls beat the CPU's fused kernel at these sizes, several times over in the backward pass.
     return attention_weights(query_BHQD @ key_BHLD.mT, query_BHQD.shape[-1], bias_B1QL) @ value_BHLD
 
 

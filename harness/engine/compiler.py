@@ -51,7 +51,6 @@ def why_not_compiled(device: torch.device) -> str | None:
 class Compiler:
     def __init__(self, note: Callable[[str], None]) -> None:
         self._note = note
-        self._kernels: dict[str, Kernel | None] = {}
         flags = re.findall(r"^flags.*", Path("/proc/cpuinfo").read_text(), re.MULTILINE)[0]
         sources = [file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py"))]
         self._environment = repr((torch.__version__, torch.backends.cpu.get_cpu_capability(), flags))
@@ -65,22 +64,22 @@ class Compiler:
         `free` has, for each tensor, a letter for each leading dimension whose size may change. `settings` holds
         whatever the function reads besides its tensors.
         """
-        fixed = [(tensor.shape[len(letters) :], tensor.dtype) for tensor, letters in zip(tensors, free, strict=True)]
-        key = repr((name, fixed, settings))
-        if key not in self._kernels:
-            try:
-                digest = hashlib.sha256((self._environment + key).encode()).hexdigest()
-                file = cache_folder("kernels") / f"{digest}.pt2"
-                with FileLock(file.with_suffix(".lock")):
-                    if not file.exists():
-                        _compile(name, function, tensors, free, file)
-                self._kernels[key] = _load(file)
-            except Exception as error:  # a compiler or a cache folder can fail in any way, and neither is needed
-                if is_out_of_memory(error):
-                    raise
-                self._note(f"{name} is not compiled, and so slower: {first_line(error)[:200]}")
-                self._kernels[key] = None
-        return self._kernels[key]
+        fixed = [
+            (tensor.shape[len(letters) :], tensor.dtype, tensor.layout)
+            for tensor, letters in zip(tensors, free, strict=True)
+        ]
+        digest = hashlib.sha256(repr((self._environment, name, fixed, settings)).encode()).hexdigest()
+        try:
+            file = cache_folder("kernels") / f"{digest}.pt2"
+            with FileLock(file.with_suffix(".lock")):
+                if not file.exists():
+                    _compile(name, function, tensors, free, file)
+            return _load(file)
+        except Exception as error:  # a compiler or a cache folder can fail in any way, and neither is needed
+            if is_out_of_memory(error):
+                raise
+            self._note(f"{name} is not compiled, and so slower: {first_line(error)[:200]}")
+            return None
 
 
 class _Exported(nn.Module):

@@ -7,6 +7,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
+import torch
+
 from harness.cache import hub_revision
 from harness.config import EngineConfig, LoraConfig, ModelConfig
 from harness.engine import hardware
@@ -17,10 +19,12 @@ from harness.engine.fused import FusedBackbone, why_not_fused
 from harness.engine.general import GeneralBackbone
 from harness.engine.gradients import GradientPass, Gradients, LossTerm
 from harness.engine.kernels import choose_kernels
-from harness.engine.loading import eos_settings, load_model
-from harness.engine.memory import Backoff, BatchSizes, Work, completed
+from harness.engine.linear import Storage
+from harness.engine.loading import eos_settings, load_config, load_model
+from harness.engine.memory import Backoff, Work, completed
 from harness.engine.queries import Memo, Query, score_queries
 from harness.engine.sampler import Generation, Request
+from harness.engine.sizes import BatchSizes
 from harness.engine.tokenizer import load_tokenizer
 from harness.records import Reply, TokenScores
 
@@ -40,8 +44,13 @@ class Engine:
         self.dtype = hardware.pick_dtype(config, self.device)
         if self.device.type == "cpu":
             hardware.tune_cpu_memory()
-        model = load_model(config, self.device, self.dtype)
-        text_config = model.config.get_text_config()
+        described = load_config(config)
+        text_config = described.get_text_config()
+        obstacle = why_not_fused(described) if options.fused else "engine.fused is false"
+        footprint = Footprint.of(
+            text_config.to_dict(), lora.rank, self.dtype.itemsize, on_cpu=self.device.type == "cpu", fused=not obstacle
+        )
+        model = load_model(config, self.device, torch.bfloat16 if footprint.is_narrow else self.dtype)
         self.tokenizer = load_tokenizer(config, eos_settings(model))
         self.shape = AdapterShape.of(model, lora)
         self.context_tokens: int | None = getattr(text_config, "max_position_embeddings", None)
@@ -50,14 +59,13 @@ class Engine:
         self.note = partial(_note, self.notes)  # no method, since a cycle would keep the model alive
         if not self.tokenizer.has_template:
             self.note("the model has no chat template, so prompts are plain 'User: ... Assistant:' text")
-        obstacle = why_not_fused(model.config) if options.fused else "engine.fused is false"
         if obstacle:
             self.note(f"the fused path is off: {obstacle}")
         self._kernels = choose_kernels(model, options.compile, self.note)
         self.backbone: Backbone = (
             GeneralBackbone(model, self.shape, self._kernels.measure)
             if obstacle
-            else FusedBackbone(model, self._kernels)
+            else FusedBackbone(model, self._kernels, Storage(self.dtype, footprint.is_frugal))
         )
         folder = Path(config.name)
         self.description = {
@@ -68,10 +76,9 @@ class Engine:
             "fused": not obstacle,
         }
 
-        footprint = Footprint.of(text_config.to_dict(), lora.rank, self.dtype.itemsize)
         free = hardware.free_bytes(self.device)
         self.pack_size = options.pack_size or max(1, int(0.3 * free / footprint.run_bytes))
-        self.sizes = BatchSizes.that_fit(footprint, free, options, on_cpu=self.device.type == "cpu")
+        self.sizes = BatchSizes.that_fit(footprint, free, options)
         self._sampling = Backoff("sampling", self.device, self.note)
         self._training = Backoff("training", self.device, self.note)
 

@@ -7,18 +7,31 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+FUSED_FAMILIES = ("llama", "qwen2", "qwen3")
+# Past this, a CPU gives up some speed to hold the weights only once.
+_LARGE_WEIGHT_BYTES = 2e9
+
 
 @dataclass(frozen=True, kw_only=True)
 class Footprint:
+    on_cpu: bool
+    is_frugal: bool
+    """The backward pass keeps no transposed copy of the weights."""
+    is_narrow: bool
+    """The weights stay in their checkpoint's bf16, and are widened to fp32 for each product."""
     vocabulary: int
     weight_bytes: int
+    copied_weight_bytes: int
+    """Further layouts of the weights, in training."""
     run_bytes: int
     """One run's adapter, gradient and two Adam moments in fp32, and its working copies."""
     cache_bytes_per_token: int
     activation_bytes_per_token: int
 
     @classmethod
-    def of(cls, config: Mapping[str, Any], rank: int, bytes_per_value: int) -> "Footprint":
+    def of(
+        cls, config: Mapping[str, Any], rank: int, bytes_per_value: int, *, on_cpu: bool, fused: bool
+    ) -> "Footprint":
         config = config.get("text_config", config)
 
         def first(*names: str, default: int) -> int:
@@ -48,10 +61,20 @@ class Footprint:
         adapted_inputs = hidden * (4 * layers + 3 * (layers if always_on else layers - sparse_layers))
         active = over_layers(first("num_experts_per_tok", default=1) * expert)
         embeddings = vocabulary * hidden * (1 if config.get("tie_word_embeddings", True) else 2)
+        parameters = hidden * (attention + 3 * over_layers(experts * expert)) + embeddings
+        is_frugal = on_cpu and fused and parameters * bytes_per_value > _LARGE_WEIGHT_BYTES
+        is_narrow = is_frugal and bytes_per_value == 4 and config.get("dtype", config.get("torch_dtype")) == "bfloat16"
+        weight_bytes = parameters * (2 if is_narrow else bytes_per_value)
+        # The fused path keeps each projection's source, and attention's operands. Autograd keeps far more.
+        activations = 3 * layers * hidden + 2 * attention + 2 * active if fused else 12 * layers * hidden + 5 * active
         return cls(
+            on_cpu=on_cpu,
+            is_frugal=is_frugal,
+            is_narrow=is_narrow,
             vocabulary=vocabulary,
-            weight_bytes=(hidden * (attention + 3 * over_layers(experts * expert)) + embeddings) * bytes_per_value,
-            run_bytes=rank * (adapted_inputs + adapted) * (16 + 3 * bytes_per_value),
+            weight_bytes=weight_bytes,
+            copied_weight_bytes=weight_bytes if on_cpu and fused and not is_frugal else 0,
+            run_bytes=rank * (adapted_inputs + adapted) * (16 + 2 * bytes_per_value),
             cache_bytes_per_token=layers * 2 * key * bytes_per_value,
-            activation_bytes_per_token=(12 * layers * hidden + 5 * active) * bytes_per_value,
+            activation_bytes_per_token=activations * bytes_per_value,
         )

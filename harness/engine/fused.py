@@ -9,10 +9,12 @@ from torch.utils.checkpoint import checkpoint
 
 from harness.engine.attention import Attention, Heads
 from harness.engine.backbone import Decoder, Row
+from harness.engine.compiler import Kernel
+from harness.engine.footprint import FUSED_FAMILIES
 from harness.engine.fused_decoder import GraphRecorder
 from harness.engine.kernels import Kernels
 from harness.engine.layer import Layer
-from harness.engine.linear import FrozenLinear
+from harness.engine.linear import FrozenLinear, Storage
 from harness.engine.lora import LoraBatch
 from harness.engine.paged_decoder import PagedDecoder, layer_kernel
 from harness.engine.preparations import Norm
@@ -20,7 +22,7 @@ from harness.engine.trie import Trie
 
 
 def why_not_fused(config: Any) -> str | None:
-    if config.model_type not in ("llama", "qwen2", "qwen3"):
+    if config.model_type not in FUSED_FAMILIES:
         return f"it does not cover {config.model_type} models"
     if config.hidden_act != "silu" or getattr(config, "quantization_config", None):
         return "it covers only unquantised models with SiLU"
@@ -36,25 +38,29 @@ class FusedBackbone:
 
     shares_prefixes = True
 
-    def __init__(self, model: Any, kernels: Kernels) -> None:
+    def __init__(self, model: Any, kernels: Kernels, storage: Storage) -> None:
         self.device: torch.device = model.device
-        self.dtype: torch.dtype = model.dtype
+        self.dtype = storage.dtype
+        for vector in (each for each in model.parameters() if each.ndim == 1):  # only matrices may stay narrow
+            vector.data = vector.to(self.dtype)
         self.graphs = GraphRecorder() if self.device.type == "cuda" else None
         self.heads = Heads(model.config.num_attention_heads, model.config.num_key_value_heads)
         self.layers = [
-            Layer(model, number, self.heads, kernels.norm, kernels.gate) for number in range(len(model.model.layers))
+            Layer(model, number, self.heads, kernels.norm, kernels.gate, storage)
+            for number in range(len(model.model.layers))
         ]
         self.projection_names = [names for layer in self.layers for names in layer.projection_names]
         self.measure = kernels.measure
         self._kernels = kernels
+        self._layer_kernels: dict[bool, Kernel | None] = {}
         self._trunk = model.model
         self._norm = Norm(model.model.norm)
-        self._head = FrozenLinear(model.lm_head.weight.detach())
+        self._head = FrozenLinear([model.lm_head], storage)
         self._rotates_H1 = (torch.arange(self.heads.joined, device=self.device) < sum(self.heads))[:, None]
 
     def embed(self, tokens_N: Tensor, positions_N: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The first layer's input, and the cosines and sines that turn each token's joined projection."""
-        states_ND = self._trunk.embed_tokens(tokens_N)
+        states_ND = self._trunk.embed_tokens(tokens_N).to(self.dtype)
         cos, sin = (part[0, :, None] for part in self._trunk.rotary_emb(states_ND, positions_N[None]))
         first_half, second_half = sin.chunk(2, dim=-1)
         # Values turn by an angle of 0, so that one rotation serves the whole joined projection.
@@ -109,7 +115,10 @@ class FusedBackbone:
         return self._head.forward(hidden_ND)
 
     def decoder(self, rows: Sequence[Row], prefill_tokens: int) -> Decoder:
-        compiler = self._kernels.compiler
-        if compiler and (kernel := layer_kernel(self, compiler, rows[0].adapter)):
+        adapter = rows[0].adapter
+        is_base = adapter is None
+        if self._kernels.compiler and is_base not in self._layer_kernels:
+            self._layer_kernels[is_base] = layer_kernel(self, self._kernels.compiler, adapter)
+        if kernel := self._layer_kernels.get(is_base):
             return PagedDecoder(self, kernel, rows, prefill_tokens)
         return self._kernels.decoder(self, rows, prefill_tokens)

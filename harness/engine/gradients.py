@@ -13,9 +13,9 @@ from torch import Tensor
 from harness.engine.adapters import Adapter
 from harness.engine.backbone import Backbone, Row, lora_of
 from harness.engine.batching import Unit, joint_batches, tokens_of
-from harness.engine.memory import BatchSizes
 from harness.engine.queries import Memo, Query, chunks, read_into, reduce
 from harness.engine.shared_products import SharedProducts
+from harness.engine.sizes import BatchSizes
 from harness.records import TokenScores
 
 

@@ -115,6 +115,15 @@ def tune_cpu_memory() -> None:
         libc.free(start)
 
 
+def page_out(tensor: Tensor) -> None:
+    """For weights that were copied from a mapped file, whose pages would go on counting as this process's memory."""
+    if platform.libc_ver()[0] == "glibc":
+        madv_pageout = 21
+        before = tensor.data_ptr() % mmap.PAGESIZE
+        start = ctypes.c_void_p(tensor.data_ptr() - before)
+        ctypes.CDLL(None).madvise(start, ctypes.c_size_t(before + tensor.nbytes), madv_pageout)
+
+
 def return_freed_memory() -> None:
     """For a process that runs for days, in which what `tune_cpu_memory` keeps would fragment and grow."""
     if platform.libc_ver()[0] == "glibc":

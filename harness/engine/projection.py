@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from harness.engine.linear import FrozenLinear
+from harness.engine.linear import FrozenLinear, Storage
 from harness.engine.lora import LoraBatch, Updates
 from harness.engine.preparations import Preparation
 
@@ -17,14 +17,13 @@ from harness.engine.preparations import Preparation
 class Projection(nn.Module):
     """Linear layers that read the same input, as one matmul."""
 
-    def __init__(self, model: Any, names: tuple[str, ...], prepare: Preparation) -> None:
+    def __init__(self, model: Any, names: tuple[str, ...], prepare: Preparation, storage: Storage) -> None:
         super().__init__()
         modules = [model.get_submodule(name) for name in names]
-        bias = None if modules[0].bias is None else torch.cat([module.bias for module in modules])
         self.names = names
         self.widths: list[int] = [module.out_features for module in modules]
         self.prepare = prepare
-        self.linear = FrozenLinear(torch.cat([module.weight for module in modules]), bias)
+        self.linear = FrozenLinear(modules, storage)
         for module in modules:
             module.weight = None  # or the whole model would be held twice
 

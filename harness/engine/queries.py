@@ -14,8 +14,8 @@ from torch import Tensor
 from harness.engine.adapters import Adapter
 from harness.engine.backbone import Backbone, Row, lora_of
 from harness.engine.batching import batches
-from harness.engine.memory import BatchSizes
 from harness.engine.scores import score
+from harness.engine.sizes import BatchSizes
 from harness.records import Span, TokenScores
 
 Item = TypeVar("Item")

@@ -214,7 +214,7 @@ def attend(
     SPLITS: tl.constexpr,
     KEYS: tl.constexpr,
 ) -> None:
-    """A key head's queries, over every `SPLITS`-th block of their own row's keys. The mass is the log2 of their weight."""
+    """A key head's queries, over every `SPLITS`-th block of their row's keys. A mass is log2 of the weight there."""
     row = tl.program_id(0).to(tl.int64)
     key_head = row * tl.num_programs(1) + tl.program_id(1)
     split = tl.program_id(2)
