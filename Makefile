@@ -6,6 +6,7 @@ HUMANEVAL ?= ../shared/data/HumanEvalPlus.jsonl.gz
 PIP_FLAGS =
 TESTS =
 QUICK = config engine ledger losses manual reading report sandbox sweep tokenizer training
+ON_GPU = kernels.py engine.py losses.py memory.py methods.py shares.py resume.py serve.py failures.py::TestDevices
 
 .PHONY: install demo test test-quick lint pytest tables bench gpu-check
 
@@ -40,8 +41,9 @@ bench: .venv/.bench
 # Installs nothing, so that it works offline. It needs the dev and bench extras in $(BIN)'s environment.
 gpu-check:
 	$(BIN)/python -c "import sys, torch; sys.exit(0 if torch.cuda.is_available() else 'no CUDA device')"
-	$(BIN)/python -m pytest -q tests/test_engine.py tests/test_losses.py tests/test_memory.py
-	$(BIN)/python -m benchmarks.versus_trl gpu --trl no_autocast static_cache --trl-limit 160
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses 8 --dist worksteal $(ON_GPU:%=tests/test_%)
+	$(BIN)/python -m benchmarks.decoding 4/1 64/1 84/21
+	$(BIN)/python -m benchmarks.versus_trl gpu --trl no_autocast --trl-limit 100
 
 .venv/bin/python:
 	@test -n "$(PYTHON)" || { echo "This needs Python 3.11, 3.12 or 3.13. Name one: make PYTHON=/path/to/python"; exit 1; }

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, TextIO, cast
 
 from harness.errors import RunsFailed, UserError
+from harness.progress import AboveBars
 from harness.sweep.garbage import collect_garbage_less_often
 
 _EXAMPLES = """\
@@ -182,7 +183,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     streams = sys.stdout, sys.stderr
     sys.stdout, sys.stderr = (cast(TextIO, _Outliving(stream)) for stream in streams)
     log = logging.getLogger("harness")
-    handler = logging.StreamHandler()
+    handler = AboveBars()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     on_termination = signal.signal(signal.SIGTERM, _terminate)

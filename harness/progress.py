@@ -1,9 +1,18 @@
 """Progress bars with the time left."""
 
+import logging
 import sys
-from typing import Any
+from typing import Any, TextIO
 
 from tqdm import tqdm
+
+
+class AboveBars(logging.StreamHandler[TextIO]):
+    """Gives each message a line of its own, where it would follow a bar's last word."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        with tqdm.external_write_mode(self.stream):
+            super().emit(record)
 
 
 def progress_bar(description: str, total: int, unit: str, *, leave: bool = True) -> Any:
