@@ -1,6 +1,5 @@
-SUPPORTED = import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 14))
-PYTHON ?= $(shell for python in python3 python3.13 python3.12 python3.11; do \
-	$$python -c '$(SUPPORTED)' 2>/dev/null && echo $$python && break; done)
+# Ray, which the tests need, has no build for Python 3.15.
+PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN ?= .venv/bin
 HUMANEVAL ?= ../shared/data/HumanEvalPlus.jsonl.gz
 PIP_FLAGS =
@@ -46,7 +45,6 @@ gpu-check:
 	$(BIN)/python -m benchmarks.versus_trl gpu --trl no_autocast --trl-limit 100
 
 .venv/bin/python:
-	@test -n "$(PYTHON)" || { echo "This needs Python 3.11, 3.12 or 3.13. Name one: make PYTHON=/path/to/python"; exit 1; }
 	$(PYTHON) -m venv .venv
 
 .venv/.base: pyproject.toml constraints.txt | .venv/bin/python

@@ -14,9 +14,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import cache
-from typing import Any, TypeVar
-
-Result = TypeVar("Result")
+from typing import Any
 
 ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "MKL_NUM_THREADS": "1"}
 _REMEMBERED_CALLS = 20_000
@@ -62,7 +60,9 @@ class Workers:
         self._calls: OrderedDict[Hashable, Future[Any]] = OrderedDict()
         _before_exit(self._close)
 
-    def submit(self, function: Callable[..., Result], *arguments: Hashable, cpu_seconds: float) -> Future[Result]:
+    def submit[Result](
+        self, function: Callable[..., Result], *arguments: Hashable, cpu_seconds: float
+    ) -> Future[Result]:
         """Calls a module-level function in a worker. Equal calls share one result, unless the worker died."""
         call = (function, arguments, cpu_seconds)
         with self._lock:

@@ -323,11 +323,12 @@ class TestOrdinaryInput:
         monkeypatch.setattr("transformers.PreTrainedModel._load_pretrained_model", too_large)
         assert "weights do not fit" in refusal(llama)
 
-    def test_make_passes_over_a_python_that_is_too_new(self, tmp_path):
-        (tmp_path / "python3").write_text("#!/bin/sh\nexit 1\n")
-        (tmp_path / "python3").chmod(0o755)
-        (tmp_path / "python3.13").symlink_to(sys.executable)
+    @pytest.mark.parametrize("is_installed", [True, False])
+    def test_make_prefers_the_python_that_the_project_names(self, is_installed, tmp_path):
+        (tmp_path / ".python-version").write_text("3.99\n")
+        if is_installed:
+            (tmp_path / "python3.99").symlink_to(sys.executable)
         environment = {"PATH": f"{tmp_path}:{os.environ['PATH']}"}
         command = ["make", "--dry-run", "-f", ROOT / "Makefile", ".venv/bin/python"]
         printed = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True)
-        assert "python3.13 -m venv .venv" in printed.stdout
+        assert printed.stdout == f"{tmp_path / 'python3.99' if is_installed else 'python3'} -m venv .venv\n"

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from argparse import ArgumentParser
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
@@ -9,6 +10,7 @@ from importlib.resources import files
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import hydra
 from hydra.core.config_store import ConfigStore
@@ -121,15 +123,14 @@ def run_command(name: str, command: Command, arguments: Sequence[str], config_na
     paths = [str(Path(folder).resolve()) for folder in folders]
     command = replace(command, name=name, arguments=arguments, import_paths=paths)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # raise, so that we can word the error
-    given = sys.argv
-    sys.argv = [f"harness {name}", *arguments]
+    # Since Python 3.14, argparse refuses one of Hydra 1.3's help texts, which is not a string.
+    unchecked_help = patch.object(ArgumentParser, "_check_help", lambda *_: None, create=True)
     try:
-        hydra.main(config_path="pkg://harness.conf", config_name=config_name, version_base="1.3")(command)()
+        with unchecked_help, patch.object(sys, "argv", [f"harness {name}", *arguments]):
+            hydra.main(config_path="pkg://harness.conf", config_name=config_name, version_base="1.3")(command)()
     except (HydraException, OmegaConfBaseException) as error:
         raise UserError(explain(error)) from error
     except Exited as error:
         raise RunsFailed(f"your code ended the command: {error}") from error
     except _Mistake as mistake:
         raise mistake.args[0] from mistake.__cause__
-    finally:
-        sys.argv = given

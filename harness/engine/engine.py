@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 
@@ -29,7 +29,6 @@ from harness.engine.tokenizer import load_tokenizer
 from harness.records import Reply, TokenScores
 
 log = logging.getLogger(__name__)
-Result = TypeVar("Result")
 
 
 def _note(notes: list[str], note: str) -> None:
@@ -139,6 +138,6 @@ class Engine:
         shared = {} if memo is None else memo
         return self._in_memory(lambda sizes: GradientPass(self.backbone, terms, shared, sizes).run())
 
-    def _in_memory(self, work: Callable[[BatchSizes], Result]) -> Result:
+    def _in_memory[Result](self, work: Callable[[BatchSizes], Result]) -> Result:
         largest = max(self.sizes.batch_tokens, self.sizes.logit_positions)
         return self._training.run(lambda divisor: work(self.sizes.divided(divisor)), largest)

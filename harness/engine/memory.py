@@ -1,22 +1,20 @@
 """What happens when a batch does not fit in memory."""
 
 from collections.abc import Callable, Generator
-from typing import TypeVar
 
 import torch
 
 from harness.engine import hardware
 from harness.errors import RunsFailed, first_line
 
-Result = TypeVar("Result")
-Work = Generator[None, None, Result]
+type Work[Result] = Generator[None, None, Result]
 """It yields wherever its caller may turn to something else."""
 
 _FIRST_PATIENCE = 4
 _MOST_PATIENCE = 64
 
 
-def completed(work: Work[Result]) -> Result:
+def completed[Result](work: Work[Result]) -> Result:
     while True:
         try:
             next(work)
@@ -36,7 +34,7 @@ class Backoff:
         self._successes = 0
         self._patience = 0
 
-    def run(self, work: Callable[[int], Result], largest: int) -> Result:
+    def run[Result](self, work: Callable[[int], Result], largest: int) -> Result:
         """Calls `work(divisor)` until it fits. `largest` is the divisor from which its batches get no smaller.
 
         The work must change no weights and seed itself, so that a retry is safe.
@@ -48,7 +46,7 @@ class Backoff:
 
         return completed(self.steps(in_one_step, largest))
 
-    def steps(self, work: Callable[[int], Work[Result]], largest: int) -> Work[Result]:
+    def steps[Result](self, work: Callable[[int], Work[Result]], largest: int) -> Work[Result]:
         """`run`, for work that can be paused."""
         halvings = self._halvings
         is_first_try = True

@@ -6,7 +6,6 @@ Logits exist only for the positions read, and for one chunk of them at a time.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -18,7 +17,6 @@ from harness.engine.scores import score
 from harness.engine.sizes import BatchSizes
 from harness.records import Span, TokenScores
 
-Item = TypeVar("Item")
 Memo = dict[Row, Tensor]
 """Final hidden states that calls may share, for as long as the adapters behind them stay as they are."""
 
@@ -55,7 +53,7 @@ def read_into(memo: Memo, backbone: Backbone, rows: Iterable[Row], batch_tokens:
             memo.update(zip(batch, hidden_ND.split([row.outputs for row in batch]), strict=True))
 
 
-def chunks(
+def chunks[Item](
     items: Iterable[tuple[Item, Sequence[Query]]], max_positions: int
 ) -> Iterator[tuple[list[Item], list[Query]]]:
     """Neighbouring items with their distinct queries, of at most `max_positions`. A larger item goes alone."""

@@ -2,15 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import wait
-from typing import TypeVar
 
 from harness.engine.engine import Engine
 from harness.engine.memory import Work
 from harness.engine.sampler import Request
 from harness.records import Reply
 from harness.workers import background_threads
-
-Result = TypeVar("Result")
 
 _ROWS_ON_A_CPU = 32
 _THREADS = background_threads(2)
@@ -21,7 +18,7 @@ def sample(engine: Engine, requests: Sequence[Request]) -> Work[list[Reply]]:
     return engine.sampling(requests, _ROWS_ON_A_CPU if engine.device.type == "cpu" else None)
 
 
-def in_thread(function: Callable[[], Result]) -> Work[Result]:
+def in_thread[Result](function: Callable[[], Result]) -> Work[Result]:
     """For grading, which may wait seconds on a program."""
     pending = _THREADS.submit(function)
     while not wait([pending], timeout=0.005).done:

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import contextmanager, nullcontext
 from random import Random
-from typing import TypeVar
 
 from harness.errors import UserError
 from harness.records import Judgement, Reply, Response, Rollout
@@ -12,8 +11,6 @@ from harness.setup import Setup
 from harness.tasks import Grader, TaskSource
 from harness.user_calls import announced_if_slow, exit_as_error
 from harness.workers import background_threads
-
-Result = TypeVar("Result")
 
 _NO_TRUTH = Judgement(grade=None, reason="the task has no reference answer")
 _THREADS = background_threads(64)
@@ -72,7 +69,7 @@ def judge_responses(setup: Setup, responses: Sequence[Response], truth: Sequence
     return judgements_of(setup, rollouts, truth, Random(f"judge/{setup.config.seed}"))
 
 
-def start(setup: Setup, work: Callable[[], Result]) -> Future[Result]:
+def start[Result](setup: Setup, work: Callable[[], Result]) -> Future[Result]:
     """In a thread if the setup's grading allows it and gains by it. Users' own code stays on the caller's."""
     parts = (setup.source, setup.judge)
     if any(part.concurrent for part in parts) and all(part.concurrent or not part.runs_user_code for part in parts):

@@ -26,7 +26,7 @@ _JOINS_PER_BLOCK = 1000
 """So that a reply that opens a bracket on every line costs no more than any other."""
 _DEMO_CALLS = {"print", "input", "exit", "quit", "unittest", "doctest", "pytest"}
 _parsing = threading.Lock()
-"""CPython 3.11's parser raises SystemError if two threads are in it, and the warning filters are global too."""
+"""The warning filters are global."""
 
 
 @dataclass(frozen=True)

@@ -5,17 +5,16 @@ from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Sequence
 from concurrent.futures import Future
 from dataclasses import dataclass
-from typing import ClassVar, Generic, TypeVar
+from typing import ClassVar
 
 from harness.tasks.reading.prose import Question
 
-Value = TypeVar("Value")
 Match = bool | None | Future[bool]
 """None is "cannot tell". A future is math-verify at work."""
 
 
 @dataclass(frozen=True)
-class Mention(Generic[Value]):
+class Mention[Value]:
     """Something in the reply that could be an answer of this type."""
 
     start: int
@@ -32,7 +31,7 @@ class Mention(Generic[Value]):
     """Only its place in the sentence can show it to be an answer."""
 
 
-def first_of_each(mentions: Iterable[Mention[Value]]) -> list[Mention[Value]]:
+def first_of_each[Value](mentions: Iterable[Mention[Value]]) -> list[Mention[Value]]:
     """The first mention of each answer."""
     first: dict[Hashable, Mention[Value]] = {}
     for mention in sorted(mentions, key=lambda mention: mention.start):
@@ -41,7 +40,7 @@ def first_of_each(mentions: Iterable[Mention[Value]]) -> list[Mention[Value]]:
 
 
 @dataclass(kw_only=True)
-class AnswerType(ABC, Generic[Value]):
+class AnswerType[Value](ABC):
     question: Question
     off_topic: str = ""
     """A pattern that shows a statement to answer another question."""
