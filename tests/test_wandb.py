@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 import wandb
-from support import description, harness, loopback_server, quick, rows
+from support import description, harness, harness_process, loopback_server, quick, rows
 
 from harness.commands.dashboard import build_workspace
 from harness.commands.sync import run_folders
@@ -287,3 +287,14 @@ def test_long_names_stay_within_wandbs_limits(llama, tmp_path):
     assert harness("run", *quick(llama, out), "wandb.mode=offline", f"arm.name={'a' * 150}") == 0
     [about] = records(out, next(out.glob("a*")).name)["run"]
     assert [len(about[key]) for key in ("display_name", "run_group", "job_type")] == [128, 128, 64]
+
+
+def test_an_offline_run_contacts_no_server_and_ends_with_its_own_last_line(llama, tmp_path, monkeypatch):
+    monkeypatch.delenv("WANDB_ERROR_REPORTING")
+    asked = []
+    with loopback_server(lambda path, *_: asked.append(path) or (200, {})) as address:
+        arguments = "run", *quick(llama, tmp_path), "wandb.mode=offline"
+        process = harness_process(*arguments, env={"WANDB_BASE_URL": address}, stderr=subprocess.PIPE)
+        _, printed = process.communicate()
+    assert asked == []
+    assert printed.splitlines()[-1].startswith("W&B ran offline")

@@ -23,6 +23,8 @@ from harness.runs.folder import RunFolder, flat, run_folders
 from harness.runs.scoring import accuracy, mean_reward, numeric_means, pass_rates
 
 log = logging.getLogger(__name__)
+# Or W&B's library reports its use and its errors to the server, even when every run is offline.
+os.environ.setdefault("WANDB_ERROR_REPORTING", "false")
 
 DEFAULT_PROJECT = "rlvr-harness"
 _ENTRY_COLUMNS = ("task_id", "sample", "objective", "weight", "divisor", "advantage", "context", "target", "avoid")
