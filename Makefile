@@ -43,6 +43,8 @@ gpu-check:
 	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -q --numprocesses 8 --dist worksteal $(ON_GPU:%=tests/test_%)
 	$(BIN)/python -m benchmarks.decoding 4/1 64/1 84/21
 	$(BIN)/python -m benchmarks.versus_trl gpu --trl no_autocast --trl-limit 100
+	$(BIN)/python -m benchmarks.decoding 4/1 64/1 84/21 --compile
+	$(BIN)/python -m benchmarks.versus_trl gpu --trl --set engine.compile=true
 
 .venv/bin/python:
 	$(PYTHON) -m venv .venv

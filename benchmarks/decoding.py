@@ -43,10 +43,13 @@ def main() -> None:
     parser.add_argument("--prompt-tokens", type=int, default=128)
     parser.add_argument("--new-tokens", type=int, default=512)
     parser.add_argument("--dtype", choices=("auto", "bfloat16", "float32"), default="auto")
+    parser.add_argument("--compile", action=argparse.BooleanOptionalAction, help="engine.compile")
     options = parser.parse_args()
     with TemporaryDirectory() as folder:
         write_model(Path(folder), on_gpu=torch.cuda.is_available())
-        engine = Engine(ModelConfig(name=folder, dtype=options.dtype), LoraConfig(), EngineConfig())
+        engine = Engine(
+            ModelConfig(name=folder, dtype=options.dtype), LoraConfig(), EngineConfig(compile=options.compile)
+        )
     engine.tokenizer.end_tokens = frozenset()
     for batch in options.batches:
         rows, count = map(int, batch.split("/"))

@@ -62,6 +62,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, help="in place of each workload's own number")
     parser.add_argument("--dtype", choices=("bfloat16", "float32"), default="bfloat16")
     parser.add_argument("--humaneval", type=Path, default=Path("../shared/data/HumanEvalPlus.jsonl.gz"))
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides for both sides")
     options = parser.parse_args()
     with TemporaryDirectory() as folder:
         scratch = Path(folder)

@@ -70,6 +70,7 @@ def harness_arguments(workload: Workload, runs: int, model: Path, out: Path, opt
         *(f"train.steps={workload.steps}", f"train.prompts_per_step={workload.prompts}", f"sampling.k={workload.k}"),
         *(f"sampling.max_new_tokens={workload.new_tokens}", "judge._target_=benchmarks.workloads.HalfCorrect"),
         *(["task=humaneval_prompts", f"task.path={options.humaneval.resolve()}"] if workload.humaneval else []),
+        *options.set,
         *("--config-dir", str(Path(__file__).parent / "conf")),
     ]
 
@@ -146,6 +147,7 @@ def main() -> None:
     parser.add_argument("--trl-limit", type=float, help="seconds allowed to each TRL process")
     parser.add_argument("--dtype", choices=("bfloat16", "float32"), default="bfloat16")
     parser.add_argument("--humaneval", type=Path, help="HumanEvalPlus.jsonl.gz, for the long prompts")
+    parser.add_argument("--set", nargs="+", default=[], metavar="KEY=VALUE", help="overrides for the harness")
     options = parser.parse_args()
     for name in options.workloads:
         print(f"\n{name}: {WORKLOADS[name]}", flush=True)

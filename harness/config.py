@@ -245,7 +245,7 @@ class EngineConfig:
     fused: bool = True
     """False runs Llama and Qwen models through transformers, like any other."""
     compile: bool | None = None
-    """Use compiled code. Null does on a GPU, and on a CPU for a model of 20 million parameters or more."""
+    """Use compiled code. Null does only on a CPU, for a model of 20 million parameters or more."""
     pack_size: int | None = None
     decode_rows: int | None = None
     micro_batch_tokens: int | None = None

@@ -8,7 +8,7 @@ from harness.engine.sizes import BatchSizes
 from harness.setup import Setup
 
 _ROOM_BYTES = 10**12
-_LIBRARY_BYTES = 0.7e9
+_LIBRARY_BYTES = 1.2e9
 # A chunk's logits, the reference's and their slopes.
 _LOGIT_COPIES = 3
 
@@ -47,6 +47,7 @@ def _parts(runs: Sequence[Setup], footprint: Footprint, prompt_tokens: float, by
     return {
         "weights": footprint.weight_bytes + footprint.copied_weight_bytes,
         "adapters and optimizers": len(pack) * footprint.run_bytes,
-        "batches": max(sampling, training),
+        # A CPU's heap keeps what one phase frees, in pieces that seldom suit the other.
+        "batches": sampling + training if footprint.on_cpu else max(sampling, training),
         "libraries": _LIBRARY_BYTES,
     }

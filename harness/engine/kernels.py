@@ -32,8 +32,8 @@ class Kernels:
 
 def choose_kernels(model: Any, wanted: bool | None, note: Callable[[str], None]) -> Kernels:
     on_gpu = model.device.type == "cuda"
-    if wanted is None:
-        wanted = on_gpu or (model.device.type == "cpu" and model.num_parameters() >= _WORTH_COMPILING_PARAMETERS)
+    if wanted is None:  # not on a GPU, since the Triton kernels have run only in Triton's interpreter
+        wanted = model.device.type == "cpu" and model.num_parameters() >= _WORTH_COMPILING_PARAMETERS
     if not wanted:
         return Kernels()
     if obstacle := _why_not_triton(model.device) if on_gpu else why_not_compiled(model.device):
