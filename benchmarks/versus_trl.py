@@ -120,8 +120,10 @@ def compare(workload: Workload, scratch: Path, options: argparse.Namespace) -> N
     write_model(model, workload.on_gpu)
     single = time_harness(workload, 1, model, scratch / "single", options)
     print(single.line("harness, 1 run"), flush=True)
-    sweep = time_harness(workload, workload.sweep_runs, model, scratch / "sweep", options)
-    print(sweep.line(f"harness, {workload.sweep_runs} runs"), flush=True)
+    runs = workload.sweep_runs
+    sweep = None if options.alone else time_harness(workload, runs, model, scratch / "sweep", options)
+    if sweep:
+        print(sweep.line(f"harness, {runs} runs"), flush=True)
     peers = []
     for name in options.trl:
         try:
@@ -133,9 +135,8 @@ def compare(workload: Workload, scratch: Path, options: argparse.Namespace) -> N
             print(f"TRL, {name}: did not finish two steps in {options.trl_limit:g} s", flush=True)
     if peers:
         best = min(peer.step_seconds for peer in peers)
-        runs = workload.sweep_runs
-        ratios = best / single.step_seconds, runs * best / sweep.step_seconds
-        print(f"Against TRL's fastest: one run {ratios[0]:.1f}x, a sweep of {runs} {ratios[1]:.1f}x", flush=True)
+        packed = f", a sweep of {runs} {runs * best / sweep.step_seconds:.1f}x" if sweep else ""
+        print(f"Against TRL's fastest: one run {best / single.step_seconds:.1f}x{packed}", flush=True)
 
 
 def main() -> None:
@@ -144,6 +145,7 @@ def main() -> None:
     parser.add_argument(
         "--trl", nargs="*", choices=TRL_SETTINGS, default=["micro_batches"], help="the fastest sets the ratios"
     )
+    parser.add_argument("--alone", action="store_true", help="time no sweep")
     parser.add_argument("--trl-limit", type=float, help="seconds allowed to each TRL process")
     parser.add_argument("--dtype", choices=("bfloat16", "float32"), default="bfloat16")
     parser.add_argument("--humaneval", type=Path, help="HumanEvalPlus.jsonl.gz, for the long prompts")

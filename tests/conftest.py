@@ -18,7 +18,19 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
-SLOWEST_FILES = ["code", "launchers", "real_model", "resume", "serve", "failures", "config", "wandb", "turns", "engine"]
+SLOWEST_FILES = [
+    "code",
+    "launchers",
+    "real_model",
+    "kernels",
+    "resume",
+    "serve",
+    "failures",
+    "config",
+    "wandb",
+    "turns",
+    "engine",
+]
 
 
 def pytest_collection_modifyitems(items):

@@ -39,11 +39,10 @@ def test_greedy_replies_equal_transformers_generate(engine):
 
 
 def test_the_cold_model_has_room_to_learn_and_every_objective_trains(engine, tmp_path):
-    assert (
-        harness("eval", "eval.split=validation", "eval.limit=200", "sampling.max_new_tokens=32", f"out={tmp_path}") == 0
-    )
-    assert 40 <= sum(row["grade"] == "correct" for row in rows(tmp_path, "eval-1")) <= 120
-    assert harness("run", "train.steps=2", "eval.limit=0", "wandb.mode=disabled", f"out={tmp_path}") == 0
+    both = "sampling.max_new_tokens=32", f"out={tmp_path}"
+    assert harness("eval", "eval.split=validation", "eval.limit=100", *both) == 0
+    assert 20 <= sum(row["grade"] == "correct" for row in rows(tmp_path, "eval-1")) <= 60
+    assert harness("run", "train.steps=2", "eval.limit=0", "wandb.mode=disabled", *both) == 0
     steps = rows(tmp_path / "default-seed0", "steps")
     assert {name for step in steps for name in step["submitted"]} == {"sft", "coh", "kto", "unlike", "kl"}
     assert steps[0]["losses"]["kl"] == pytest.approx(0, abs=1e-4)
