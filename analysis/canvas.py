@@ -1,29 +1,29 @@
-"""The figures' common look, and SVG that is the same bytes every time."""
+"""The figures' common look, and files that are the same bytes every time."""
 
 import io
 import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
+import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from numpy.typing import ArrayLike
+from scipy.optimize import isotonic_regression
+
+from .palette import FAINT, INK
 
 WIDTH = 9.6
 """In inches, like every length here. Layouts are worked out by hand, since automatic ones draw everything twice."""
-INK = "#1f2933"
-FAINT = "#9aa5b1"
-GAIN = "#0072b2"
-LOSS = "#d55e00"
-# Okabe and Ito's colours, which the colour-blind can tell apart, then Paul Tol's.
-PALETTE = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#999933", "#882255", "#44aa99"]
-PALETTE += ["#117733", "#aa4499", "#cc6677", "#6699cc", "#661100", "#777777"]
 _CHARACTER_WIDTH = 0.072
 _LONGEST_LINE = 40
+_LEFT_OUT = {"svg": ("Date", "Creator", "Format", "Type"), "pdf": ("CreationDate", "Creator", "Producer")}
 _STYLE: Any = {
     "svg.fonttype": "none",
     "svg.hashsalt": "report",
+    "pdf.fonttype": 42,  # publishers refuse the default, Type 3
     "text.parse_math": False,  # a $ in a name stays text
     "text.usetex": False,
     "font.size": 9,
@@ -44,10 +44,6 @@ _STYLE: Any = {
 
 def style() -> AbstractContextManager[None]:
     return rc_context(_STYLE)
-
-
-def colours(names: Iterable[Any]) -> dict[Any, str]:
-    return {name: PALETTE[index % len(PALETTE)] for index, name in enumerate(dict.fromkeys(names))}
 
 
 def wrapped(name: Any, width: int = _LONGEST_LINE) -> str:
@@ -93,7 +89,21 @@ def row_panels(names: Sequence[Any], count: int = 1, **margins: float) -> tuple[
     return figure, axes
 
 
-def svg(figure: Figure) -> str:
-    text = io.StringIO()
-    figure.savefig(text, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
-    return text.getvalue()
+def name_points(axes: Axes, names: Sequence[str], x: ArrayLike, y: ArrayLike, spacing: float) -> None:
+    """Right of the panel, each with a line to its point. Names are at least `spacing` of its height apart."""
+    low, high = axes.get_ylim()
+    points = np.column_stack([x, y])
+    order = np.argsort(points[:, 1], kind="stable")
+    gaps = spacing * np.arange(len(order))
+    wanted = (points[order, 1] - low) / (high - low)
+    places = isotonic_regression(wanted - gaps).x.clip(0, 1 - gaps[-1]) + gaps
+    for index, place in zip(order, places, strict=True):
+        line = np.array([points[index], [axes.get_xlim()[1], low + place * (high - low)]])
+        axes.plot(*line.T, color=FAINT, linewidth=0.4, scalex=False, scaley=False, zorder=1)
+        axes.text(1.01, place, names[index], transform=axes.transAxes, va="center", size=7.5)
+
+
+def saved(figure: Figure, kind: str) -> bytes:
+    content = io.BytesIO()
+    figure.savefig(content, format=kind, metadata=dict.fromkeys(_LEFT_OUT[kind]))
+    return content.getvalue()

@@ -1,8 +1,10 @@
-"""The verdict and the diagnosis, in sentences. docs/reference/report.md gives the threshold behind each."""
+"""The diagnosis, in sentences. docs/reference/report.md gives the threshold behind each."""
 
+from collections import defaultdict
 from collections.abc import Iterator
+from enum import IntEnum, auto
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
@@ -11,93 +13,154 @@ from harness.runs.twins import twins
 from harness.runs.variants import own_settings
 
 from .flips import Flips
+from .intervals import LEVEL
 from .mixture import Mixture
 from .outcomes import Outcomes
 from .phrases import ACCURACY, listed, share_range
 from .reward_functions import by_function, idle_functions
 
 _FEW_TASKS = 5
+_LARGE_FALL = 0.2
 
 
-def findings(mixture: Mixture, flips: Flips) -> Iterator[str]:
+class Rank(IntEnum):
+    """How much a finding explains, the most first."""
+
+    UNTRAINED = auto()
+    """The arm is not the method that it is named for."""
+    COLLAPSE = auto()
+    SOURCE = auto()
+    """Where a change in the score comes from."""
+    TRAINING = auto()
+    """What steered the updates."""
+    DROPS = auto()
+    DETAIL = auto()
+
+
+class Finding(NamedTuple):
+    arm: Any
+    """None where it is about several."""
+    rank: Rank
+    text: str
+    size: float = 0.0
+    """The change in held-out accuracy that it accounts for, where that is known."""
+
+
+def findings(mixture: Mixture, flips: Flips) -> list[Finding]:
+    """By arm, the one that changed most first, and within an arm by what they explain."""
     outcomes = mixture.outcomes
     requested = mixture.objectives[mixture.objectives["weight"] > 0]
-    yield from _drops(requested, outcomes.results)
-    yield from _twins(mixture, requested)
-    yield from _gradients(mixture, requested)
-    yield from _collapses(mixture, flips)
-    yield from _hollow_changes(outcomes)
-    yield from _judges(mixture)
-    if outcomes.measure is ACCURACY:
-        yield from _headroom(outcomes.results)
+    found = [
+        *_drops(mixture, requested),
+        *_twins(mixture, requested),
+        *_gradients(mixture, requested),
+        *_collapses(mixture, flips),
+        *_hollow_changes(outcomes),
+        *_fallen_domains(outcomes),
+        *_judges(mixture),
+        *(_headroom(outcomes.results) if outcomes.measure is ACCURACY else ()),
+    ]
+    arms = outcomes.lead.sort_values("delta", key=abs, ascending=False, kind="stable")["arm"]
+    places = {arm: place for place, arm in enumerate([None, *arms])}
+    return sorted(found, key=lambda each: (places[each.arm], each.rank, -abs(each.size)))
 
 
-def _drops(requested: pd.DataFrame, results: pd.DataFrame) -> Iterator[str]:
-    for verb, rows in (
-        ("never trained on", requested[requested["submitted"] == 0]),
-        ("dropped some", requested[(requested["submitted"] > 0) & (requested["dropped"] > 0)]),
+def _drops(mixture: Mixture, requested: pd.DataFrame) -> Iterator[Finding]:
+    causes = defaultdict(list)
+    for drop in mixture.drops.to_dict("records"):
+        count = "all" if drop["share"] == 1 else f"{drop['dropped']:,} of"
+        causes[drop["arm"], drop["objective"]].append(f"{count} {drop['opened']:,} routes: {drop['meaning']}")
+    for verb, rank, rows in (
+        ("never trained on", Rank.UNTRAINED, requested[requested["submitted"] == 0]),
+        ("dropped some", Rank.DROPS, requested[(requested["submitted"] > 0) & (requested["dropped"] > 0)]),
     ):
         for arm, own in rows.groupby("arm", sort=False):
-            reasons = own["drop_reasons"].replace("", "no grade opened its route")
-            yield f"{arm} {verb} {', '.join(own['objective'] + ' (' + reasons + ')')}."
+            parts = [
+                f"{name} ({'; '.join(causes[arm, name]) or 'no grade opened its route'})" for name in own["objective"]
+            ]
+            yield Finding(arm, rank, f"{arm} {verb} {', '.join(parts)}.")
+    results = mixture.outcomes.results
     for row in results[results["updates"] < results["steps"] / 2].to_dict("records"):
-        yield f"{row['arm']} updated its weights in only {row['updates']:.3g} of {row['steps']:.3g} steps."
+        text = f"{row['arm']} updated its weights in only {row['updates']:.3g} of {row['steps']:.3g} steps."
+        yield Finding(row["arm"], Rank.UNTRAINED, text)
 
 
-def _twins(mixture: Mixture, requested: pd.DataFrame) -> Iterator[str]:
+def _fallen_domains(outcomes: Outcomes) -> Iterator[Finding]:
+    """A gain overall can hide them. The test is corrected for the arm's number of domains."""
+    for arm, domains in outcomes.domains.groupby("arm", sort=False):
+        fallen = [
+            row
+            for row in domains[domains["delta"] <= -_LARGE_FALL].sort_values("delta", kind="stable").to_dict("records")
+            if len(domains) > 1 and outcomes.domain_change(arm, row["domain"]).p < LEVEL / len(domains)
+        ]
+        if fallen:
+            falls = [f"{row['domain']} from {row['cold_accuracy']:.0%} to {row['accuracy']:.0%}" for row in fallen]
+            size = sum(row["delta"] * row["tasks"] for row in fallen) / domains["tasks"].sum()
+            yield Finding(arm, Rank.SOURCE, f"{arm} fell on {listed(falls)}.", size)
+
+
+def _twins(mixture: Mixture, requested: pd.DataFrame) -> Iterator[Finding]:
     runs: dict[Any, Any] = {run["arm"]: run for run in mixture.runs.drop_duplicates("arm").to_dict("records")}
     trained = requested[requested["submitted"] > 0].groupby("arm", sort=False)["objective"]
     for arms in twins({str(arm): (runs[arm], list(own)) for arm, own in trained}):
-        yield f"{listed(arms)} were the same method: they trained on the same objectives in the same ratios."
+        text = f"{listed(arms)} were the same method: they trained on the same objectives in the same ratios."
+        yield Finding(None, Rank.UNTRAINED, text)
 
 
-def _gradients(mixture: Mixture, requested: pd.DataFrame) -> Iterator[str]:
+def _gradients(mixture: Mixture, requested: pd.DataFrame) -> Iterator[Finding]:
     balanced = requested.dropna(subset="requested_share")
     for arm, own in balanced[balanced.duplicated("arm", keep=False)].groupby("arm", sort=False):
         gap = (own["gradient_share"] - own["requested_share"]).abs().max()
-        yield f"In {arm}, balancing kept each mean share of the gradient within {100 * gap:.1f} points of its request."
+        text = f"In {arm}, balancing kept each mean share of the gradient within {100 * gap:.1f} points of its request."
+        yield Finding(arm, Rank.DETAIL, text)
     for row in requested[requested["clipped_share"] > 0.5].to_dict("records"):
         clipped = f"{row['clipped_share']:.0%} of {row['objective']}'s tokens"
-        yield f"In {row['arm']}, {clipped} were clipped in the updates after a batch's first."
+        text = f"In {row['arm']}, {clipped} were clipped in the updates after a batch's first."
+        yield Finding(row["arm"], Rank.TRAINING, text)
     # A schedule gives an objective all of the gradient in its turn.
     scheduled = {run["arm"] for run in mixture.runs.to_dict("records") if run["config"]["arm"].get("schedule")}
     plain = requested[~requested["arm"].isin({*balanced["arm"], *scheduled})]
     dominant = (plain["gradient_share"] > 0.5) & (plain["gradient_share"] > 2 * plain["weight_share"])
     for row in plain[dominant].to_dict("records"):
-        yield (
+        text = (
             f"In {row['arm']}, {row['objective']} had {row['weight_share']:.0%} of the requested weight "
             f"and {row['gradient_share']:.0%} of the gradient ({share_range(row)})."
         )
+        yield Finding(row["arm"], Rank.TRAINING, text)
     opposed = mixture.cosines[(mixture.cosines["cosine"] < -0.2) & (mixture.cosines["steps"] > 1)]
     for arm, own in opposed.groupby("arm", sort=False):
         pairs = [
             f"{row['objective']} and {row['other']} (cosine {row['cosine']:.2f})" for row in own.to_dict("records")
         ]
-        yield f"In {arm}, these pulled against each other: {'; '.join(pairs)}."
+        text = f"In {arm}, these pulled against each other: {'; '.join(pairs)}."
+        yield Finding(arm, Rank.DETAIL, text)
 
 
-def _collapses(mixture: Mixture, flips: Flips) -> Iterator[str]:
+def _collapses(mixture: Mixture, flips: Flips) -> Iterator[Finding]:
     for row in mixture.outcomes.results.to_dict("records"):
         arm = row["arm"]
         before = row["cold_tokens"]
         after = row["tokens"]
         if after < before / 2 or after > 2 * before:
             verb = "collapsed" if after < before else "grew"
-            yield f"{arm}'s held-out replies {verb} in length, from {before:.1f} tokens to {after:.1f}."
+            text = f"{arm}'s held-out replies {verb} in length, from {before:.1f} tokens to {after:.1f}."
+            yield Finding(arm, Rank.COLLAPSE, text)
         if arm in mixture.steps and (span := mixture.steps[arm]["step"].max() // 5):
             by_step = mixture.steps[arm].groupby("step")["distinct_replies"].mean()
             early = by_step.iloc[:span].mean()
             late = by_step.iloc[-span:].mean()
             if late - 1 < (early - 1) / 2:
-                yield f"{arm} lost diversity: from {early:.1f} distinct rollouts per prompt to {late:.1f}."
+                text = f"{arm} lost diversity: from {early:.1f} distinct rollouts per prompt to {late:.1f}."
+                yield Finding(arm, Rank.TRAINING, text)
         if commonest := flips.commonest.get(arm):
             cold = fmean(each[0] for each in commonest)
             final = fmean(each[1] for each in commonest)
             if final >= max(0.5, 2 * cold) and row["tasks"] >= 10:
-                yield f"{arm} gave one reply, such as “{commonest[0][2][:60]}”, to {final:.0%} of the held-out tasks."
+                text = f"{arm} gave one reply, such as “{commonest[0][2][:60]}”, to {final:.0%} of the held-out tasks."
+                yield Finding(arm, Rank.COLLAPSE, text)
 
 
-def _hollow_changes(outcomes: Outcomes) -> Iterator[str]:
+def _hollow_changes(outcomes: Outcomes) -> Iterator[Finding]:
     results = outcomes.results.dropna(subset="delta").set_index("arm")
     for arm, row in results[results["delta"].abs() >= 0.02].iterrows():
         if row["delta_from_readability"] / row["delta"] > 0.5 >= row["delta_from_cut_off"] / row["delta"]:
@@ -106,10 +169,13 @@ def _hollow_changes(outcomes: Outcomes) -> Iterator[str]:
                 if row["delta"] > 0
                 else "loss came from unreadable replies"
             )
-            yield (
-                f"Most of {arm}'s {what}: {100 * row['delta_from_readability']:+.1f} of {100 * row['delta']:+.1f} "
-                "points are on tasks where a reply had no readable answer."
+            size = row["delta_from_readability"]
+            rest = round(100 * (row["delta"] - size), 1) + 0  # never −0
+            text = (
+                f"{'All' if size / row['delta'] > 0.999 else 'Most'} of {arm}'s {what}: {100 * size:+.1f} points on "
+                f"tasks where a reply had no readable answer, and {rest:+.1f} on the others."
             )
+            yield Finding(arm, Rank.SOURCE, text, size)
     runs = outcomes.sweep.counted
     measure = outcomes.measure
     changes = outcomes.lead.set_index("arm")["delta"]
@@ -120,49 +186,57 @@ def _hollow_changes(outcomes: Outcomes) -> Iterator[str]:
                 gain = changes[arm]
                 luck = changes[control]
                 if gain > 0 and luck >= gain / 2 and (pair["delta_low"] <= 0 or luck >= gain):
-                    yield (
+                    text = (
                         f"{arm}'s gain of {measure.change(gain).lstrip('+')}{measure.unit} is matched by the "
                         f"random control, {control} ({measure.change(luck)}), so it may owe nothing to the grades."
                     )
+                    yield Finding(arm, Rank.UNTRAINED, text)
 
 
 def _judge_of(run: dict[Any, Any]) -> str:
     return str(run["config"].get("judge", {}).get("_target_"))
 
 
-def _judges(mixture: Mixture) -> Iterator[str]:
+def _judges(mixture: Mixture) -> Iterator[Finding]:
     judges = {run["arm"]: _judge_of(run) for run in mixture.runs.to_dict("records")}
     for row in mixture.outcomes.results.dropna(subset="judge_agreement").to_dict("records"):
         if not judges[row["arm"]].endswith((".Coin", ".Vote")):
             share = 1 - row["judge_agreement"]
-            yield f"{row['arm']}'s judge disagreed with the ground truth on {share:.1%} of rollouts."
+            text = f"{row['arm']}'s judge disagreed with the ground truth on {share:.1%} of rollouts."
+            yield Finding(row["arm"], Rank.TRAINING, text)
     for row in mixture.votes[mixture.votes["kind"] == "all"].dropna(subset="label_accuracy").to_dict("records"):
-        yield (
+        text = (
             f"{row['arm']}'s votes labelled {row['labelled']} of {row['prompts']} prompts, and "
             f"{1 - row['label_accuracy']:.1%} of those labels were wrong "
             f"(pass@1 {row['pass_at_1']:.1%}, majority@k {row['majority_at_k']:.1%})."
         )
+        yield Finding(row["arm"], Rank.TRAINING, text)
     paired = mixture.outcomes.paired
     if len(arms := paired["arm"][paired["graded_by"] == "judge"].unique()):
-        yield f"The task has no answers, so the accuracy of {listed(list(arms))} is the judge's opinion."
+        text = f"The task has no answers, so the accuracy of {listed(list(arms))} is the judge's opinion."
+        yield Finding(None, Rank.SOURCE, text)
     for arm, count in paired[paired["grade"].isna() | paired["cold_grade"].isna()].groupby("arm").size().items():
-        yield f"{count} of {arm}'s held-out replies could not be graded, and count as not correct."
+        text = f"{count} of {arm}'s held-out replies could not be graded, and count as not correct."
+        yield Finding(arm, Rank.SOURCE, text)
     for arm, problems in paired.dropna(subset="no_reward").groupby("arm")["no_reward"]:
-        yield f"{len(problems)} of {arm!s}'s held-out replies got no reward, the first because {problems.iloc[0]}."
-    yield from idle_functions(by_function(mixture.outcomes))
+        text = f"{len(problems)} of {arm!s}'s held-out replies got no reward, the first because {problems.iloc[0]}."
+        yield Finding(arm, Rank.SOURCE, text)
+    for text in idle_functions(by_function(mixture.outcomes)):
+        yield Finding(None, Rank.UNTRAINED, text)
 
 
-def _headroom(results: pd.DataFrame) -> Iterator[str]:
+def _headroom(results: pd.DataFrame) -> Iterator[Finding]:
     for (cold, tasks), own in results.dropna(subset="delta").groupby(["cold_accuracy", "tasks"], sort=False):
         assert isinstance(cold, float)
         solved = round(cold * own["tasks"].iloc[0])
         room = {"fall": (solved, cold), "rise": (own["tasks"].iloc[0] - solved, 1 - cold)}
         if cramped := [way for way, (count, share) in room.items() if count < _FEW_TASKS or share < 0.05]:
             whose = "" if len(own) == len(results) else f" for {listed(list(own['arm']))}"
-            yield (
+            text = (
                 f"The cold model solves {solved} of {tasks} held-out tasks{whose}, which leaves almost no room to "
                 f"{' or '.join(cramped)}. Choose a model or task with more headroom."
             )
+            yield Finding(None, Rank.SOURCE, text)
 
 
 def caveats(outcomes: Outcomes) -> Iterator[str]:

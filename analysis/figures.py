@@ -8,15 +8,14 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch
+from matplotlib.patches import Patch, Rectangle
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from . import canvas
-from .canvas import FAINT, GAIN, INK, LOSS
-from .costs import Costs
+from . import canvas, palette
 from .intervals import LEVEL
 from .mixture import Mixture
 from .outcomes import NOT_REACHED, spread
+from .palette import FAINT, GAIN, INK, LOSS
 from .phrases import ACCURACY
 
 _MOST_CURVES = 24
@@ -35,6 +34,12 @@ def _scored(mixture: Mixture, *, by_measure: bool = False) -> pd.DataFrame:
     ):
         return results.head(0)  # no reward reaches the threshold, so accuracy has nothing to show
     return results.sort_values("delta", ascending=False, kind="stable", ignore_index=True)
+
+
+def _objective_colours(mixture: Mixture) -> dict[Any, str]:
+    """Of those that some arm requests."""
+    names = mixture.objectives["objective"]
+    return palette.objective_colours(names[names.isin(names[mixture.objectives["weight"] > 0])])
 
 
 def _legend(figure: Figure, colours: dict[Any, str]) -> None:
@@ -94,8 +99,7 @@ def real_mixture(mixture: Mixture) -> Figure | None:
     if not requested["submitted"].any():
         return None
     arms = list(requested["arm"].unique())
-    in_order = mixture.objectives["objective"]
-    colours = canvas.colours(in_order[in_order.isin(requested["objective"])])
+    colours = _objective_colours(mixture)
     shares = requested.assign(token_share=requested["tokens"] / requested.groupby("arm")["tokens"].transform("sum"))
     titles = {"weight": "Requested weight", "token": "Tokens trained on", "loss": "Loss", "gradient": "Gradient"}
     figure, panels = canvas.row_panels(arms, len(titles), bottom=_legend_room(colours) - 0.1, gap=0.4, right=0.25)
@@ -118,9 +122,13 @@ def weights(mixture: Mixture) -> Figure | None:
     if not varying:
         return None
     submitted = mixture.objectives.set_index(["objective", "arm"])["submitted"]
-    count = min(5, len(varying)) if len(varying) != 6 else 3
-    margins: dict[str, Any] = {"gap": 0.2, "top": 0.15, "row_gap": 0.65, "right": 0.2 + 2.6 * max(0, 3 - count)}
-    figure, panels = canvas.panels(count, 2.0, rows=math.ceil(len(varying) / count), **margins)
+    colours = _objective_colours(mixture)
+    names = [canvas.wrapped(arm, 60).replace("\n", " ") for arm in scored.index]
+    room = 0.35 + 0.06 * max(map(len, names))
+    count = 2 if len(varying) > 1 and room < 2 else 1
+    margins: dict[str, Any] = {"gap": room + 0.5, "top": 0.15, "row_gap": 0.65, "right": room}
+    height = max(1.9, 0.15 * len(scored))
+    figure, panels = canvas.panels(count, height, rows=math.ceil(len(varying) / count), **margins)
     spread = [scored["delta"] - scored["delta_low"], scored["delta_high"] - scored["delta"]]
     for index, (axes, name) in enumerate(zip(panels, varying, strict=False)):
         # Arms with equal weights stand side by side.
@@ -128,43 +136,46 @@ def weights(mixture: Mixture) -> Figure | None:
         offsets = (equal.cumcount() - (equal.transform("size") - 1) / 2) / max(6, equal.size().max())
         x = table[name] + 0.15 * (table[name].max() - table[name].min()) * offsets
         dead = (table[name] > 0) & (submitted[name].reindex(scored.index) == 0)
-        axes.errorbar(x, scored["accuracy"], spread, fmt="none", color=FAINT, linewidth=0.8)
-        axes.scatter(x, scored["accuracy"], 22, list(np.where(dead, "white", GAIN)), edgecolors=GAIN, zorder=3)
+        fills = list(np.where(dead, "white", colours[name]))
+        axes.errorbar(x, scored["accuracy"], spread, fmt="none", color=colours[name], alpha=0.45, linewidth=0.8)
+        axes.scatter(x, scored["accuracy"], 22, fills, edgecolors=colours[name], zorder=3)
         for cold in scored["cold_accuracy"].round(9).unique():
             axes.axhline(cold, color=INK, linewidth=0.7, linestyle=(0, (4, 3)))
         axes.set(xlabel=f"{name} weight", ylabel="" if index % count else "Held-out accuracy", xmargin=0.1)
-        axes.xaxis.set_major_locator(MaxNLocator(3))
+        axes.xaxis.set_major_locator(MaxNLocator(4))
         axes.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
         axes.yaxis.set_major_formatter(PercentFormatter(1, 0))
-        axes.tick_params(labelleft=index % count == 0)
+        canvas.name_points(axes, names, x.to_numpy(), scored["accuracy"].to_numpy(), 0.135 / height)
     for spare in panels[len(varying) :]:
         spare.remove()
     return figure
 
 
 def drops(mixture: Mixture) -> Figure | None:
-    routes = mixture.routes[mixture.routes["outcome"] != "zero_weight"]
-    if (routes["outcome"] == "submitted").all():
+    if mixture.drops.empty:
         return None
-    table = routes.pivot_table(index="arm", columns="outcome", values="routes", aggfunc="sum")
-    table = table.reindex([arm for arm in mixture.runs["arm"].unique() if arm in table.index])
-    shares = table.div(table.sum(axis=1), axis=0).drop(columns="submitted", errors="ignore")
-    colours = canvas.colours(shares.columns)
-    figure, [axes] = canvas.row_panels(list(shares.index), top=0.1, bottom=_legend_room(colours) + 0.1, right=0.3)
-    _stack(axes, shares, colours, "{:.0%}".format)
-    for row in np.flatnonzero(shares.isna().all(axis=1)).tolist():
-        axes.text(0, row, " none", va="center", color=FAINT, size=8)
-    axes.set(xlabel="Dropped, of the routes opened for requested objectives", xlim=(0, None))
+    by_objective = mixture.drops.sort_values("share", ascending=False, kind="stable").groupby(
+        ["arm", "objective"], sort=False
+    )
+    table = by_objective.agg(
+        share=("share", "sum"), dropped=("dropped", "sum"), opened=("opened", "first"), why=("meaning", "first")
+    )
+    rows = table.sort_values("share", ascending=False, kind="stable").head(_MOST_CURVES).reset_index()
+    figure, [axes] = canvas.row_panels(list(rows["arm"] + ": " + rows["objective"]), top=0.1, right=3.9)
+    axes.barh(rows.index, rows["share"], 0.72, color=list(rows["objective"].map(_objective_colours(mixture))))
+    for place, row in enumerate(rows.to_dict("records")):
+        text = f"{row['dropped']:,} of {row['opened']:,}: {row['why'][:42]}"
+        axes.annotate(text, (1, place), (8, 0), axes.get_yaxis_transform(), "offset points", va="center", size=8.5)
+    axes.set(xlabel="Dropped, of the objective’s routes", xlim=(0, 1))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
-    _legend(figure, colours)
     return figure
 
 
 def _ranked(mixture: Mixture, present: "pd.Series[Any]") -> list[Any]:
     """The arms that are `present`, the best first and those without a score last."""
     wanted = set(present.unique())
-    ranked = dict.fromkeys([*_scored(mixture, by_measure=True)["arm"], *mixture.runs["arm"]])
-    return [arm for arm in ranked if arm in wanted]
+    in_order = dict.fromkeys([*_scored(mixture, by_measure=True)["arm"], *mixture.runs["arm"]])
+    return [arm for arm in in_order if arm in wanted]
 
 
 def _smoothing_window(steps: pd.DataFrame) -> int:
@@ -211,7 +222,7 @@ def curves(mixture: Mixture) -> Figure | None:
 
 def _leading_arms(mixture: Mixture, present: "pd.Series[Any]") -> dict[Any, str]:
     """Their colours, the best first."""
-    return canvas.colours(_ranked(mixture, present)[: len(canvas.PALETTE)])
+    return palette.colours(_ranked(mixture, present)[: len(palette.PALETTE)])
 
 
 def _arm_key(axes: Axes, colours: dict[Any, str]) -> None:
@@ -248,7 +259,7 @@ def reward_curves(mixture: Mixture) -> Figure | None:
 
 
 def pass_at_k(mixture: Mixture) -> Figure | None:
-    table = Costs(mixture.outcomes).pass_at_k
+    table = mixture.costs.pass_at_k
     if table.empty:
         return None
     colours = _leading_arms(mixture, table["arm"])
@@ -322,17 +333,25 @@ def domains(mixture: Mixture) -> Figure | None:
     for (row, column), value in np.ndenumerate(table.to_numpy()):
         if not math.isnan(value):
             text = f"{round(value):+d}".replace("-", "−")
-            colour = "white" if abs(value) > 0.65 * limit else INK
+            colour = "white" if abs(value) > 0.65 * limit else "#111111"  # not INK, which a dark page turns light
             axes.text(column, row, text.replace("+0", "0"), ha="center", va="center", size=8, color=colour)
+    for cell in by_domain[by_domain["trained"].fillna(False) & by_domain["domain"].isin(largest)].to_dict("records"):
+        corner = (list(largest).index(cell["domain"]) - 0.47, arms.index(cell["arm"]) - 0.44)
+        axes.add_patch(Rectangle(corner, 0.94, 0.88, fill=False, edgecolor="#111111", linewidth=1.1))
     axes.set_xticks(range(len(largest)), [str(name)[:16] for name in largest], rotation=30, ha="right")
     axes.spines["bottom"].set_visible(False)
     return figure
 
 
 _DRAWN = (forest, real_mixture, weights, drops, curves, reward_curves, pass_at_k, pareto, domains)
-FIGURES = {draw.__name__: draw for draw in _DRAWN}
 
 
-def all_figures(mixture: Mixture) -> dict[str, str]:
+def all_figures(mixture: Mixture) -> dict[str, bytes | None]:
+    """By file name."""
     with canvas.style():
-        return {name: canvas.svg(figure) for name, draw in FIGURES.items() if (figure := draw(mixture))}
+        figures = {draw.__name__: draw(mixture) for draw in _DRAWN}
+        return {
+            f"{name}.{kind}": canvas.saved(figure, kind) if figure else None
+            for name, figure in figures.items()
+            for kind in ("svg", "pdf")
+        }

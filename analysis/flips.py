@@ -43,8 +43,8 @@ class Flips:
                 break
             shown.append([self.texts.setdefault(text, len(self.texts)) for text in texts])
         gained = sum(final["grade"] == "correct" for _, final in flipped)
-        name = f"{run['arm']}, seed {run['seed']}"
-        self.runs.append({"name": name, "gained": gained, "lost": len(flipped) - gained, "flips": shown})
+        about = {"name": f"{run['arm']}, seed {run['seed']}", "has_text": "text" in pairs[0][0]}
+        self.runs.append(about | {"gained": gained, "lost": len(flipped) - gained, "flips": shown})
 
 
 def _shown_cells(cold: dict[str, Any], final: dict[str, Any]) -> list[tuple[dict[str, Any], str]]:

@@ -20,6 +20,9 @@ _LATEX = {
     "[": "{[}",
     "]": "{]}",
     "*": "{*}",
+    "±": r"$\pm$",
+    "×": r"$\times$",
+    "’": "'",
 }
 Cell = Callable[[dict[Any, Any]], str]
 
@@ -66,7 +69,16 @@ def markdown_text(value: str) -> str:
 
 
 def _latex_text(value: str) -> str:
-    return "".join(_LATEX.get(character, character) for character in " ".join(value.split()))
+    text = "".join(map(_latex_character, " ".join(value.split())))
+    return re.sub(r"(?<![\w-])-(?=\d)", "$-$", text)
+
+
+def _latex_character(character: str) -> str:
+    """pdfLaTeX stops at most of what lies outside ASCII, but for accented letters."""
+    if character in _LATEX:
+        return _LATEX[character]
+    is_known = (character.isascii() and character.isprintable()) or re.match("[À-ÏÑ-ÖØ-Ýß-ïñ-öø-ýÿ]", character)
+    return character if is_known else f"U+{ord(character):04X}"
 
 
 def csv(table: pd.DataFrame) -> str:

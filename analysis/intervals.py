@@ -1,6 +1,7 @@
 """Intervals and tests for a change in accuracy or reward, paired by task. docs/reference/report.md has the method."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -9,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from scipy import optimize, special
 
 LEVEL = 0.05
+MOST_SEEDS = 100
 _POWER = 0.8
 _SMALLEST_P = 1e-12
 _RESIDUAL_WITH_TASKS = 0.85
@@ -78,15 +80,45 @@ def paired_change(
     return Change(delta, low, high, p, mcnemar_p, detectable)
 
 
-def _standard_errors(differences_ST: NDArray[np.float64], borrowed: float | None) -> list[tuple[int, float]]:
-    """Degrees of freedom and standard error, for tasks and, if there are several, for seeds."""
+def seeds_to_settle(differences_ST: NDArray[np.float64], tests: int) -> int | None:
+    """The fewest seeds in all that would find a change of the size seen 8 times in 10, on the same tasks.
+
+    None if that takes more than MOST_SEEDS, or if there is no spread to go by.
+    """
     seeds, tasks = differences_ST.shape
+    if seeds == 1 or tasks == 1:
+        return None
+    size = abs(differences_ST.mean())
+
+    def is_enough(planned: int) -> bool:
+        errors = _standard_errors(differences_ST, None, planned)
+        # The tasks stay, so their term widens the interval and adds nothing to the luck of the next seeds.
+        half_width = math.hypot(*(error * special.stdtrit(df, 1 - LEVEL / tests / 2) for df, error in errors))
+        luck = math.sqrt(differences_ST.mean(axis=1).var(ddof=1) / planned) * special.ndtri(_POWER)
+        return bool(half_width + luck <= size)
+
+    counts = range(seeds + 1, MOST_SEEDS + 1)
+    if not counts or not is_enough(MOST_SEEDS):
+        return None
+    return counts[bisect_left(counts, True, key=is_enough)]
+
+
+def _standard_errors(
+    differences_ST: NDArray[np.float64], borrowed: float | None, planned: int | None = None
+) -> list[tuple[int, float]]:
+    """Degrees of freedom and standard error, for tasks and, if there are several, for seeds.
+
+    They are those to expect of so many `planned` seeds, if that is given.
+    """
+    seen, tasks = differences_ST.shape
+    seeds = planned or seen
     task_means_T = differences_ST.mean(axis=0)
     task_variance = float(task_means_T.var(ddof=1)) / tasks
     errors = []
-    if seeds > 1:
+    if seen > 1:
         residuals_ST = differences_ST - task_means_T
-        residual = float(residuals_ST.var(axis=1, ddof=1).sum()) / (seeds - 1) / tasks / seeds
+        residual = float(residuals_ST.var(axis=1, ddof=1).sum()) / (seen - 1) / tasks / seeds
+        task_variance -= residual * (seeds / seen - 1)
         degrees = seeds - 1
         seed_variance = float(differences_ST.mean(axis=1).var(ddof=1))
         if borrowed is not None:  # as one more seed; it never makes a noisy arm look quiet

@@ -13,6 +13,7 @@ from typing import Any
 
 import pandas as pd
 
+from harness.runs.contest import Contest, read_contest
 from harness.runs.folder import flat, read_table, run_folders
 from harness.runs.variants import labels
 
@@ -25,6 +26,10 @@ _ABSENT: dict[str, Any] = {
     "extending_to": 0,
     "data_notes": [],
     "rewards_note": None,
+    "command": None,
+    "git_commit": None,
+    "versions": {},
+    "notes": [],
 }
 _KEYS = ("arm", "seed", "run")
 
@@ -36,6 +41,8 @@ class Sweep:
     does not count, or "" if it does)."""
     missing: Sequence[str]
     """The runs that were asked for and have no folder."""
+    contest: Contest | None = None
+    """The search of `harness compare`, where the sweep is one comparison."""
 
     @property
     def counted(self) -> pd.DataFrame:
@@ -87,7 +94,7 @@ def load(*folders: str | Path) -> Sweep:
         run["path"].with_name(name) for run in ordered if run["path"] != top for name in run.get("siblings", ())
     )
     missing = [path.relative_to(top).as_posix() for path in dict.fromkeys(siblings) if path not in runs]
-    return Sweep(table.assign(left_out=_left_out(table)), missing)
+    return Sweep(table.assign(left_out=_left_out(table)), missing, read_contest(top))
 
 
 def _as_last_finished(run: dict[str, Any]) -> dict[str, Any]:
@@ -103,5 +110,7 @@ def _left_out(runs: pd.DataFrame) -> "pd.Series[str]":
     finished = runs[runs["status"] == "finished"].sort_values("started", kind="stable")
     repeats = finished.index[finished.duplicated(["arm", "seed"], keep="last")]
     left_out = runs["status"].map({"finished": "", "running": "unfinished", "failed": "failed"})
+    stopped_at = runs["steps"].map("stopped at step {:.0f}".format, na_action="ignore")
+    left_out = left_out.mask(runs["status"] == "stopped", stopped_at)
     left_out = left_out.mask(runs["error"].notna(), "failed: " + runs["error"].astype(str))
     return left_out.mask(runs.index.isin(repeats), "repeated by a later run of the same seed")

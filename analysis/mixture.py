@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from .costs import Costs
 from .load import read_rows
 from .outcomes import Outcomes
+from .reasons import meaning
 
 OBJECTIVE_COLUMNS = [
     "arm", "objective", "weight", "opened", "submitted", "dropped", "tokens", "drop_reasons",
@@ -23,6 +25,10 @@ _VOTE_KINDS = ["majority", "plurality", "tie", "none"]
 @dataclass
 class Mixture:
     outcomes: Outcomes
+
+    @cached_property
+    def costs(self) -> Costs:
+        return Costs(self.outcomes)
 
     @cached_property
     def runs(self) -> pd.DataFrame:
@@ -92,6 +98,15 @@ class Mixture:
                     ]
                 )
         return pd.DataFrame(rows, columns=OBJECTIVE_COLUMNS)
+
+    @cached_property
+    def drops(self) -> pd.DataFrame:
+        """By arm, requested objective and reason. A share is of that objective's own routes."""
+        requested = self.objectives.loc[self.objectives["weight"] > 0, ["arm", "objective", "opened"]]
+        dropped = self.routes[self.routes["outcome"] != "submitted"]
+        table = requested.merge(dropped.rename(columns={"outcome": "reason", "routes": "dropped"}))
+        table = table.assign(meaning=table["reason"].map(meaning), share=table["dropped"] / table["opened"])
+        return table[["arm", "objective", "reason", "meaning", "dropped", "opened", "share"]]
 
     def _requested_share(self, arm: Any, objective: str) -> float:
         """Under balancing: its weight's share among the objectives that had entries, as a mean over the steps."""

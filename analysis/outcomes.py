@@ -12,7 +12,7 @@ import pandas as pd
 from harness.errors import UserError
 from harness.runs.scoring import FURTHER, SAMPLED
 
-from .intervals import Change, holm, paired_changes
+from .intervals import LEVEL, Change, holm, paired_changes, seeds_to_settle
 from .load import Sweep
 from .phrases import ACCURACY, REWARD, Measure
 
@@ -24,13 +24,13 @@ RESULT_COLUMNS = [
     "steps", "updates", "runs_left_out", "p", "p_holm", "detectable", "steps_to_90", "seeds_reaching_90",
     "rollouts", "mean_correct_rate", "delta_from_readability", "cold_tokens", "tokens", "cold_base_accuracy",
     "base_accuracy", "judge_agreement", "judge_tokens", "validation_accuracy", "constant_accuracy", "cold_cut_off",
-    "cut_off", "delta_from_cut_off", "refilled",
+    "cut_off", "delta_from_cut_off", "refilled", "accuracy_sd",
 ]  # fmt: skip
 REWARD_COLUMNS = {
     "cold_reward": "cold_accuracy", "reward": "accuracy", "reward_delta": "delta", "reward_delta_low": "delta_low",
     "reward_delta_high": "delta_high", "reward_p": "p", "reward_p_holm": "p_holm", "reward_detectable": "detectable",
     "constant_reward": "constant_accuracy", "validation_reward": "validation_accuracy",
-    "reward_delta_from_cut_off": "delta_from_cut_off",
+    "reward_delta_from_cut_off": "delta_from_cut_off", "reward_sd": "accuracy_sd",
 }  # fmt: skip
 """Added where the task gives numbers. Each is to the reward what the other name is to accuracy."""
 DYNAMICS = ["reward", "entropy", "kl_from_base", "cut_off_rate"]
@@ -201,7 +201,12 @@ class Outcomes:
             )
         ]
         table = pd.DataFrame(rows, columns=["arm", "against", "seeds", "delta", "delta_low", "delta_high", "p"])
-        return table.assign(p_holm=holm(table["p"]))
+        p_holm = holm(table["p"])
+        needed = [
+            seeds_to_settle(lead / self.span, len(leads)) if p >= LEVEL else None
+            for lead, p in zip(leads.values(), p_holm, strict=True)
+        ]
+        return table.assign(p_holm=p_holm, seeds_needed=pd.array(needed, dtype="Int64"))
 
     @cached_property
     def domains(self) -> pd.DataFrame:
@@ -209,20 +214,34 @@ class Outcomes:
             ["arm", "domain"], sort=False
         )
         means = {"cold_accuracy": "cold_correct", "accuracy": "correct", "delta": "change"}
-        return named.agg(
+        table = named.agg(
             tasks=("task_id", "nunique"), **{name: (column, "mean") for name, column in means.items()}
         ).reset_index()
+        chosen = self._train_domains
+        pairs = zip(table["arm"], table["domain"], strict=True)
+        trained = [(arm not in chosen or domain in chosen[arm]) if chosen else None for arm, domain in pairs]
+        return table.assign(trained=pd.array(trained, dtype="boolean"))
+
+    @cached_property
+    def _train_domains(self) -> dict[Any, list[str]]:
+        """Of the scored arms that train on only some."""
+        runs = self.sweep.counted.drop_duplicates("arm").to_dict("records")
+        chosen = {run["arm"]: run["config"].get("task", {}).get("train_domains") for run in runs}
+        return {arm: domains for arm, domains in chosen.items() if domains and arm in self._by_arm}
+
+    def domain_change(self, arm: Any, domain: Any) -> Change:
+        rows = self._by_arm[arm]
+        return paired_changes([_grid(rows[rows["domain"] == domain], "change").to_numpy()])[0]
 
     @cached_property
     def retention(self) -> pd.DataFrame:
         """For arms with `task.train_domains`: the change on the domains that they trained on, and on the others."""
         parts = {}
-        for run in self.sweep.counted.drop_duplicates("arm").to_dict("records"):
-            if (trained := run["config"].get("task", {}).get("train_domains")) and run["arm"] in self._by_arm:
-                paired = self._by_arm[run["arm"]]
-                sides = np.where(paired["domain"].isin(trained), "trained", "other")
-                for side, own in paired.groupby(sides, sort=False):
-                    parts[run["arm"], side] = own
+        for arm, trained in self._train_domains.items():
+            paired = self._by_arm[arm]
+            sides = np.where(paired["domain"].isin(trained), "trained", "other")
+            for side, own in paired.groupby(sides, sort=False):
+                parts[arm, side] = own
         changes = zip(parts, _heldout(list(parts.values())), strict=True)
         rows = [{"arm": arm, "domains": side, **change} for (arm, side), change in changes]
         columns = ["arm", "domains", "tasks", "cold_accuracy", "accuracy", "delta", "delta_low", "delta_high"]
@@ -269,6 +288,7 @@ def _heldout_columns(rows: pd.DataFrame, change: Change) -> dict[str, Any]:
     names = ("cold_accuracy", "accuracy", "cold_tokens", "tokens", "cold_base_accuracy", "base_accuracy")
     return {
         **dict(zip(names, means, strict=True)),
+        "accuracy_sd": rows.groupby("seed")["correct"].mean().std(),
         "delta": change.delta,
         "delta_low": change.low,
         "delta_high": change.high,

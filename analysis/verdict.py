@@ -6,22 +6,26 @@ from typing import Any
 
 import pandas as pd
 
-from .costs import Costs
 from .intervals import LEVEL
+from .mixture import Mixture
 from .outcomes import Outcomes
 from .phrases import ACCURACY, Measure, listed, p_text
 from .reward_functions import reward_against_accuracy
+from .standing import search_sentences
 
 _SMALLEST_CHANGE_TO_EXPLAIN = 0.02
 _MANY_CUT_OFF = 0.25
 
 
-def verdict(outcomes: Outcomes) -> list[str]:
+def verdict(mixture: Mixture) -> list[str]:
     """The headline first."""
+    outcomes = mixture.outcomes
+    contest = outcomes.sweep.contest
+    search = list(search_sentences(contest)) if contest else []
     measure = outcomes.measure
     scored = outcomes.lead.dropna(subset="delta").sort_values("delta", ascending=False, kind="stable")
     if scored.empty:
-        return ["No finished run has held-out scores, so there is no verdict."]
+        return ["No finished run has held-out scores, so there is no verdict.", *search]
     clear = scored[scored["p_holm"] < LEVEL]
     better = clear[clear["delta"] > 0].to_dict("records")
     worse = clear[clear["delta"] < 0].to_dict("records")[::-1]
@@ -40,11 +44,12 @@ def verdict(outcomes: Outcomes) -> list[str]:
         lines.append(f"{listed([row['arm'] for row in worse[1:]])} did harm too.")
     lines += reward_against_accuracy(outcomes)
     lines += _other_explanations(outcomes, scored)
-    lines += Costs(outcomes).sentences()
+    lines += mixture.costs.sentences()
     below_it = [row["arm"] for row in worse if math.isclose(row["cold_accuracy"], best["cold_accuracy"])]
-    lines += _rivals(outcomes.comparisons, best["arm"], below_it if better else [])
+    lines += search if contest else _rivals(outcomes.comparisons, best["arm"], below_it if better else [])
     lines += _uncorrected(scored, measure)
-    lines += _unequal_budgets(scored)
+    trains = (config["train"] for config in outcomes.sweep.counted["config"])
+    lines += _unequal_budgets(scored, refills_are_free=not any(train.get("count_refills") for train in trains))
     if (scored["seeds"] == 1).any():
         lines.append("For an arm with one seed, noise means only the choice of tasks.")
     size = scored["detectable"].median()
@@ -110,12 +115,12 @@ def _rivals(pairs: pd.DataFrame, best: str, harmful: list[str]) -> Iterator[str]
         yield f"{best} is ahead of {listed(beaten) if beaten else 'no other arm'} by more than noise{rest}."
 
 
-def _unequal_budgets(scored: pd.DataFrame) -> Iterator[str]:
+def _unequal_budgets(scored: pd.DataFrame, *, refills_are_free: bool) -> Iterator[str]:
     """A lead may come from a refill's further rollouts, or from several updates on a batch, and not from the loss."""
     if len(scored) < 2:
         return
     asked = scored[scored["refilled"] > 0]
-    if len(asked):
+    if len(asked) and refills_are_free:
         shares = asked["refilled"] / (asked["rollouts"] - asked["refilled"])
         extras = [f"{arm} {share:.0%}" for arm, share in zip(asked["arm"], shares, strict=True)]
         yield f"Refills gave {listed(extras)} more rollouts."

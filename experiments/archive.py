@@ -17,7 +17,7 @@ from typing import Any
 
 from harness.analysis.load import Sweep, load, read_rows
 from harness.errors import UserError
-from harness.runs.folder import RunFolder
+from harness.runs.folder import CONTEST, RunFolder
 
 ARCHIVE = "runs.tar.xz"
 _LEFT_OUT = {
@@ -34,6 +34,8 @@ def write_archive(folders: Sequence[Path], out: Path) -> None:
         raise UserError(f"these runs did not finish: {', '.join(unfinished)}")
     runs = sweep.runs.to_dict("records")
     files = {f"{run['run']}/run.json": _description(run["path"], position) for position, run in enumerate(runs)}
+    if sweep.contest:
+        files[CONTEST] = sweep.contest.model_dump_json()
     for table, left_out in _LEFT_OUT.items():  # table by table, since like rows compress together
         for run in runs:
             rows = ({key: row[key] for key in row if key not in left_out} for row in read_rows(run, table))
@@ -63,7 +65,8 @@ def _description(run_folder: Path, position: int) -> str:
         if section.get(key):
             section[key] = Path(section[key]).name
     return _line(
-        {key: value for key, value in about.items() if key not in ("wandb", "import_paths")} | {"position": position}
+        {key: value for key, value in about.items() if key not in ("wandb", "import_paths", "command")}
+        | {"position": position}
     )
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from harness.analysis.mixture import Mixture
 from harness.analysis.outcomes import Outcomes
-from harness.analysis.report import report_files
+from harness.analysis.report import build_report
 
 from .archive import opened
 from .tables import TABLES
@@ -28,9 +28,9 @@ def published_files(root: Path) -> dict[Path, str]:
             mixture = Mixture(Outcomes(sweep))
             tables[name] = table(mixture).markdown()
             figures = _FIGURES if len(mixture.outcomes.paired) else ()  # a search has no held-out scores to draw
-            for file, text in report_files(mixture).items():
-                if file in ("results.md", *figures) or (file.endswith(".csv") and text.count("\n") > 1):
-                    files[folder / file] = text
+            for file, content in build_report(mixture).files.items():
+                if content and (file in ("results.md", *figures) or file.endswith(".csv")):
+                    files[folder / file] = content.decode()
     for page in (root / "README.md", *sorted(root.glob("docs/**/*.md"))):
         files[page] = _with_tables(page.read_text(encoding="utf-8"), tables)
     return files

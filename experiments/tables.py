@@ -5,7 +5,6 @@ from typing import Any
 
 import pandas as pd
 
-from harness.analysis.costs import Costs
 from harness.analysis.formats import CHANGE, DETECTABLE, Cell, Display, p_value, percent, shown
 from harness.analysis.mixture import Mixture
 from harness.analysis.phrases import points, share_range
@@ -108,7 +107,7 @@ def baselines(mixture: Mixture) -> Display:
 
 
 def gym(mixture: Mixture) -> Display:
-    costs = Costs(mixture.outcomes)
+    costs = mixture.costs
     most = costs.pass_at_k[costs.pass_at_k["k"] == costs.pass_at_k["k"].max()]
 
     def change_in(table: pd.DataFrame) -> Cell:

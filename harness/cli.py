@@ -11,14 +11,16 @@ from pathlib import Path
 from typing import Any, TextIO, cast
 
 from harness.errors import RunsFailed, UserError
-from harness.progress import AboveBars
 from harness.sweep.garbage import collect_garbage_less_often
 
 _EXAMPLES = """\
 examples:
   harness run arm=default seed=0 out=runs/try
   harness run -m arm=buggy,no_unlike seed=0,1,2 out=runs/x
+  harness compare arm=grpo,dapo,dpo out=runs/c
   harness plan -m experiment=mixture
+  harness watch runs/x
+  harness stop runs/x/buggy-seed0
   harness report runs/x
   harness eval adapter=runs/x/buggy-seed0 task.difficulty=2
   harness export runs/x/buggy-seed0 --out model
@@ -36,13 +38,47 @@ def _run(arguments: Sequence[str]) -> None:
     run_command("run", Command(run_sweep, with_adapters_model), arguments)
 
 
+def _compare(arguments: Sequence[str]) -> None:
+    """tune each arm equally, then judge the winners on fresh seeds"""
+    from harness.commands.adapter_settings import with_adapters_model
+    from harness.commands.compare import compare
+    from harness.commands.hydra_app import Command, run_command
+
+    run_command("compare", Command(compare, with_adapters_model), arguments, config_name="compare")
+
+
+def _watch(arguments: Sequence[str]) -> None:
+    """follow a running sweep, from its files"""
+    parser = argparse.ArgumentParser(prog="harness watch", description=_watch.__doc__)
+    parser.add_argument("folder", type=Path, help="a sweep's `out`")
+    parser.add_argument("--once", action="store_true", help="print the table as it is now, and exit")
+    parser.add_argument("--report", action="store_true", help="also keep report/index.html fresh")
+    options = parser.parse_args(arguments)
+    from harness.commands.watch import watch
+
+    watch(**vars(options))
+
+
+def _stop(arguments: Sequence[str]) -> None:
+    """end a run at its next step, while its pack goes on"""
+    parser = argparse.ArgumentParser(prog="harness stop", description=_stop.__doc__)
+    parser.add_argument("runs", type=Path, nargs="+", metavar="run", help="a run folder")
+    parser.add_argument("--undo", action="store_true", help="let the sweep's command take it up again")
+    options = parser.parse_args(arguments)
+    from harness.commands.watch import stop
+
+    stop(**vars(options))
+
+
 def _plan(arguments: Sequence[str]) -> None:
     """say what each arm can train on, without loading weights"""
     from harness.commands.adapter_settings import with_adapters_model
     from harness.commands.hydra_app import Command, run_command
     from harness.commands.plan import print_plan
 
-    run_command("plan", Command(print_plan, with_adapters_model), arguments)
+    overrides = [argument for argument in arguments if argument != "compare"]
+    compares = any(argument.lstrip("+").partition(".")[0] == "compare" for argument in arguments)
+    run_command("plan", Command(print_plan, with_adapters_model), overrides, "compare" if compares else "config")
 
 
 def _eval(arguments: Sequence[str]) -> None:
@@ -127,7 +163,7 @@ def _serve(arguments: Sequence[str]) -> None:
 
 _COMMANDS = {
     command.__name__.removeprefix("_"): command
-    for command in (_run, _plan, _eval, _grade, _export, _report, _dashboard, _sync, _serve)
+    for command in (_run, _compare, _plan, _watch, _stop, _eval, _grade, _export, _report, _dashboard, _sync, _serve)
 }
 
 
@@ -165,6 +201,13 @@ class _Outliving:
             os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
 
 
+class _ToStderr(logging.Handler):
+    """Looks the stream up each time, since a live table replaces it with one that writes above the table."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        logging.StreamHandler(sys.stderr).emit(record)
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     if argv is None:  # the process is ours, and not a notebook's
         collect_garbage_less_often()
@@ -183,7 +226,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     streams = sys.stdout, sys.stderr
     sys.stdout, sys.stderr = (cast(TextIO, _Outliving(stream)) for stream in streams)
     log = logging.getLogger("harness")
-    handler = AboveBars()
+    handler = _ToStderr()
     log.setLevel(logging.INFO)
     log.addHandler(handler)
     on_termination = signal.signal(signal.SIGTERM, _terminate)

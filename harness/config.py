@@ -165,6 +165,8 @@ class TrainConfig:
     """The share of `lr` that a decay heads for."""
     reference: str = "start"
     """With `adapter`, the model that KL, KTO and DPO compare with: `start` has that adapter on, and `base` has none."""
+    count_refills: bool = False
+    """A refill's rollouts use up steps, so that the run samples no more in all than one without refills."""
     keep_best: bool = False
     """The run's result is its adapter at the best point of the validation curve, and not at the last step."""
     weight_decay: float = 0.0
@@ -333,6 +335,26 @@ class ServeConfig:
 
 
 @dataclass(kw_only=True)
+class CompareConfig:
+    lrs: list[float] = field(default_factory=lambda: [3e-5, 1e-4, 3e-4, 1e-3, 3e-3])
+    """The values of `train.lr` that each arm tries."""
+    search: dict[str, Any] = field(default_factory=dict)
+    """Other keys to search, each with a list of values. The grid has every combination."""
+    seeds: int = 5
+    """Fresh seeds for each arm's winner. 0 only searches."""
+    rollouts: int | None = None
+    """Per run, for every arm. null is the fewest that any of the arms asks for."""
+    halving: bool = True
+    """False trains every candidate to the end."""
+
+    def __post_init__(self) -> None:
+        are_rates = bool(self.lrs) and all(0 < rate < math.inf for rate in self.lrs)
+        require(are_rates, "compare.lrs", "a list of positive numbers", self.lrs)
+        at_least(0, self, "compare", "seeds")
+        at_least(1, self, "compare", "rollouts")
+
+
+@dataclass(kw_only=True)
 class Config:
     out: str = "runs/${now:%Y-%m-%d_%H-%M-%S}"
     seed: int = 0
@@ -350,6 +372,7 @@ class Config:
     engine: EngineConfig = field(default_factory=EngineConfig)
     wandb: WandbConfig = field(default_factory=WandbConfig)
     serve: ServeConfig | None = None
+    compare: CompareConfig | None = None
     # Each of these names its class in `_target_`, whose fields type the rest.
     task: Any = MISSING
     judge: Any = MISSING

@@ -14,6 +14,10 @@ class RunsFailed(Exception):
     """Part of the work failed, and the rest was finished and saved."""
 
 
+class Diverged(RunsFailed):
+    """A run's numbers are no longer finite. Its settings are at fault, so another try would end alike."""
+
+
 def first_line(error: BaseException) -> str:
     return str(error).strip().partition("\n")[0] or type(error).__name__
 

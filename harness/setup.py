@@ -48,6 +48,8 @@ class Setup:
     """Its own values of the swept keys, where a launcher or sweeper does not hand over the whole sweep at once."""
     import_paths: tuple[str, ...] = ()
     """Where the user's own code was looked for: the working folder, then each config folder."""
+    command: str = ""
+    """As it was typed."""
     options: TaskOptions = field(default_factory=TaskOptions)
     further: Mapping[str, "Further"] = field(default_factory=dict)
     too_long: Mapping[str, int] = field(default_factory=dict)

@@ -47,7 +47,7 @@ class PackLauncher(Launcher):
 
 
 class _DistributedLauncher(PackLauncher):
-    """Only `harness run` has packs to send. Other commands run here."""
+    """Only `harness run` and `compare` have packs to send. Other commands run here."""
 
     engine: str
 
@@ -56,7 +56,7 @@ class _DistributedLauncher(PackLauncher):
         self._options = options
 
     def _execute(self, setups: Sequence[Any]) -> Sequence[Any]:
-        if self._command.name != "run":
+        if self._command.name not in ("run", "compare"):
             return super()._execute(setups)
         from harness.sweep import dispatch
 

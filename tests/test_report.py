@@ -28,7 +28,7 @@ def test_changes_are_paired_by_task_and_cover_seeds_and_tasks(tmp_path):
     expected |= {"delta_low": change.low, "delta_high": change.high}
     assert results.loc["a", list(expected)].to_dict() == pytest.approx(expected, abs=1e-5)
     assert "1: 3/3" in markdown
-    assert "a never trained on coh (3 no_critique)" in markdown
+    assert "a never trained on coh (all 3 routes: the judge gave no critique)" in markdown
     assert "one seed" not in markdown
 
 
@@ -165,7 +165,12 @@ FIGHT = {"gradient": {"share": {"sft": 0.9, "coh": 0.1}, "cosine": {"coh/sft": -
         ([{"tokens": 3}], "collapsed in length, from 8.0 tokens to 3.0"),
         ([{"text": "Yes."}], "gave one reply, such as “Yes.”, to 100%"),
         ([{"rates": [0.5] * 10, "step_row": lambda n: {"distinct_replies": 4 if n < 5 else 1}}], "lost diversity"),
-        ([{"cold": "01x1" * 10, "final": "11x1" * 10}], "from finishing or formatting answers: +25.0 of +25.0"),
+        ([{"cold": "01x1" * 10, "final": "11x1" * 10}], "All of a's gain came from finishing or formatting answers"),
+        (
+            [{"cold": "0011" * 10, "final": "111x" * 10}],
+            "+50.0 points on tasks where a reply had no readable answer, and -25.0",
+        ),
+        ([{"cold": "x1" * 20, "final": "1x" * 20}], "a fell on b from 100% to 0%"),
         (
             [{"final": "11x1" * 10}, {"arm": "b", "judge": "Coin", "final": "x111" * 10}],
             "matched by the random control",

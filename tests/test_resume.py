@@ -45,7 +45,6 @@ def steps_done(out):
 
 
 def read_until(stream, word):
-    """Not by lines, since a progress bar ends its line only many steps later."""
     said = ""
     while not said.endswith(word):
         character = stream.read(1)

@@ -1,6 +1,7 @@
 """Runs a command under Hydra, so that its overrides, multiruns and flags all work as Hydra documents them."""
 
 import os
+import shlex
 import sys
 from argparse import ArgumentParser
 from collections.abc import Callable, Sequence
@@ -22,7 +23,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from harness.commands.overrides import for_hydra
-from harness.config import Config, ServeConfig
+from harness.config import CompareConfig, Config, ServeConfig
 from harness.errors import RunsFailed, UserError
 from harness.setup import Setup, explain, settings_of
 from harness.user_calls import Exited, exit_as_error
@@ -52,17 +53,18 @@ class Command:
     """Hydra's task function. The pack launcher calls its two halves, to hand over all jobs at once."""
 
     execute: Callable[..., Sequence[Any]]
-    """Takes the setups. `harness run`'s also takes a `dispatch`, which sends packs elsewhere."""
+    """Takes the setups. That of `harness run` or `compare` also takes a `dispatch`, which sends packs elsewhere."""
     adjust: Callable[[dict[str, Any]], dict[str, Any]] = dict
     name: str = ""
     arguments: Sequence[str] = ()
     import_paths: Sequence[str] = ()
+    typed: str = ""
 
     def prepare(self, composed: DictConfig) -> Setup:
         sys.path += [path for path in self.import_paths if path not in sys.path]
         with exit_as_error():
             setup = Setup.of(self.adjust(settings_of(composed)))
-        return replace(setup, swept=self._swept(), import_paths=tuple(self.import_paths))
+        return replace(setup, swept=self._swept(), import_paths=tuple(self.import_paths), command=self.typed)
 
     def run(self, setups: Sequence[Setup], *dispatch: Any) -> Sequence[Any]:
         with exit_as_error():
@@ -102,6 +104,7 @@ def register_configs() -> None:
     store = ConfigStore.instance()
     store.store(name="schema", node=Config)
     store.store(name="serve_schema", node=ServeConfig)
+    store.store(name="compare_schema", node=CompareConfig)
     store.store(group="hydra/launcher", name="pack", node={"_target_": "hydra_plugins.harness_pack.PackLauncher"})
     for name, launcher in _DISTRIBUTED_LAUNCHERS.items():
         store.store(group="hydra/launcher", name=name, node=launcher)
@@ -116,12 +119,13 @@ def register_configs() -> None:
 
 def run_command(name: str, command: Command, arguments: Sequence[str], config_name: str = "config") -> None:
     register_configs()
-    arguments = for_hydra(arguments)
+    typed = shlex.join(["harness", name, *arguments])
+    arguments = for_hydra(["-m", *arguments] if config_name == "compare" else arguments)
     # A user's own classes may lie in the working folder, or beside their configs.
     folders = [".", *(after for before, after in pairwise(arguments) if before in ("--config-dir", "-cd"))]
     folders += [item.partition("=")[2] for item in arguments if item.startswith("--config-dir=")]
     paths = [str(Path(folder).resolve()) for folder in folders]
-    command = replace(command, name=name, arguments=arguments, import_paths=paths)
+    command = replace(command, name=name, arguments=arguments, import_paths=paths, typed=typed)
     os.environ["HYDRA_FULL_ERROR"] = "1"  # raise, so that we can word the error
     # Since Python 3.14, argparse refuses one of Hydra 1.3's help texts, which is not a string.
     unchecked_help = patch.object(ArgumentParser, "_check_help", lambda *_: None, create=True)

@@ -9,8 +9,8 @@ from hydra.core.override_parser.types import Quote, QuotedString
 from hydra.errors import HydraException
 
 _MULTIRUN = ("-m", "--multirun")
-_OPEN_KEYS = ("task.options.", "eval.tasks.")
-"""What is below them depends on the task, so Hydra's config cannot list it."""
+_OPEN_KEYS = ("task.options.", "eval.tasks.", "compare.search.")
+"""What is below them depends on the task or the arm, so Hydra's config cannot list it."""
 _PROSE = (".system_prompt", ".prompt_template")
 _NEW_LINE = re.compile(r"\\n(?![a-z])")
 """A typed \\n, but not LaTeX's \\neq."""
@@ -22,14 +22,15 @@ def quoted(text: str) -> str:
 
 def for_hydra(arguments: Sequence[str]) -> list[str]:
     """Quotes values such as `data (1).csv`, and lets `-m` stand anywhere."""
-    flags = [argument for argument in arguments if argument in _MULTIRUN]
+    flags = [argument for argument in arguments if argument in _MULTIRUN][:1]
     parser = OverridesParser.create()
     others = (each for argument in arguments if argument not in _MULTIRUN for each in _spelled_out(argument))
     return [*flags, *(_override(each, parser, sweeps=bool(flags)) for each in others)]
 
 
 def _spelled_out(argument: str) -> list[str]:
-    """`eval.tasks=[a,b]` is short for a mapping with those names."""
+    """`eval.tasks=[a,b]` is short for a mapping with those names, and a grid's values need no brackets."""
+    argument = re.sub(r"^(\+*compare\.(?:lrs|search\.[^=]+))=(?!\[)(.*)", r"\1=[\2]", argument)
     if names := re.fullmatch(r"\+*eval\.tasks=\[?([\w ,-]*)\]?", argument):
         return [f"++eval.tasks.{name}={{}}" for name in re.findall(r"[\w-]+", names[1]) if name != "null"]
     return [f"++{argument}" if argument.startswith(_OPEN_KEYS) else argument]

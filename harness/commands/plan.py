@@ -2,13 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from statistics import fmean
 from typing import Any
 
+from harness.commands.compare import Comparison, rung_steps
 from harness.commands.memory_estimate import memory_lines
 from harness.commands.model_preview import check_prompts, model_config
 from harness.runs.twins import twins
 from harness.setup import Setup
+from harness.sweep import halving
 from harness.sweep.checks import checked_runs
 from harness.sweep.liveness import dead_objectives, live_objectives, refusal, requested, unread_rewards
 from harness.sweep.placement import variant_labels
@@ -20,6 +23,40 @@ _TEMPLATE_TOKENS = 30
 
 
 def print_plan(setups: Sequence[Setup]) -> list[None]:
+    if setups[0].config.compare:
+        _print_comparison(Comparison.of(setups))
+    else:
+        _print_sweep(setups)
+    return [None] * len(setups)
+
+
+def _print_comparison(comparison: Comparison) -> None:
+    """Which candidates survive is not known yet, so the first ones stand for them."""
+    contest = comparison.contest
+    print(f"Each arm tries {'; '.join(f'{key} {values}' for key, values in contest.grid.items())}")
+    print(f"A whole run has {contest.rollouts:,} rollouts.\n")
+    entries = list(zip(comparison.entrants, comparison.candidates, strict=True))
+    if finals := [setup for entrant, own in entries for setup in entrant.finals(own[0].trial.settings)]:
+        _print_sweep(finals)
+    searched = []
+    for own in comparison.candidates:
+        for rung, count in enumerate(halving.field_sizes(len(own), len(contest.rungs))):
+            for run in (candidate.run for candidate in own[:count]):
+                config = run.setup.config
+                steps = [0, *(rung_steps(run, share) for share in contest.rungs)]
+                train = replace(config.train, steps=steps[rung + 1] - steps[rung])
+                searched.append(replace(run.setup, config=replace(config, train=train)))
+    if searched:
+        everyone = [candidate.run.setup for own in comparison.candidates for candidate in own]
+        whole = sum(setup.config.train.steps for setup in everyone)
+        steps_taken = sum(setup.config.train.steps for setup in searched)
+        print(f"\nBefore that, a search of {counted(len(everyone), 'candidate')}")
+        print(f"  steps: {steps_taken:,}, which is {steps_taken / whole:.0%} of the full grid's")
+        print(f"  tokens: {_tokens(searched)}")
+        print(f"  memory: {_memory(everyone, model_config(everyone[0].config.model))}")
+
+
+def _print_sweep(setups: Sequence[Setup]) -> None:
     models: dict[str, list[Setup]] = defaultdict(list)
     for setup in setups:
         models[setup.config.model.name].append(setup)
@@ -44,7 +81,6 @@ def print_plan(setups: Sequence[Setup]) -> list[None]:
     lines += [f"Note: {note}" for note in dict.fromkeys(notes)]
     lines += [_cost(runs, described[name]) for name, runs in models.items()]
     print("\n".join(lines))
-    return [None] * len(setups)
 
 
 def _arm_lines(label: str, runs: Sequence[Setup]) -> Iterator[str]:
@@ -81,26 +117,26 @@ def _prompt_tokens(setup: Setup) -> float:
 
 
 def _cost(runs: Sequence[Setup], described: dict[str, Any] | str) -> str:
+    title = f"{counted(len(runs), 'run')} on {runs[0].config.model.name}"
+    return f"\n{title}\n  tokens: {_tokens(runs)}\n  memory: {_memory(runs, described)}"
+
+
+def _tokens(runs: Sequence[Setup]) -> str:
     sampled = prompts = evaluated = 0.0
     for run in runs:
         config = run.config
         prompt_tokens = _prompt_tokens(run)
         rollouts = config.train.prompts_per_step * config.sampling.k
-        sampled += config.train.steps * (1 + config.arm.refill_rounds) * rollouts * config.sampling.max_new_tokens
+        rounds = 1 if config.train.count_refills else 1 + config.arm.refill_rounds
+        sampled += config.train.steps * rounds * rollouts * config.sampling.max_new_tokens
         prompts += config.train.steps * config.train.prompts_per_step * prompt_tokens
-        if config.eval.limit != 0:
+        if config.eval.limit != 0 and config.train.steps:
             points = -(-config.train.steps // (config.eval.every or config.train.steps))
             heldout_replies = 1 if config.eval.samples == 1 else 1 + config.eval.samples
             replies = heldout_replies * len(run.scored_tasks("heldout")) + points * len(run.scored_tasks("validation"))
             evaluated += replies * config.sampling.max_new_tokens
             evaluated += sum(len(each.tasks) * each.settings.max_new_tokens for each in run.further.values())
-    model = runs[0].config.model
-    return (
-        f"\n{counted(len(runs), 'run')} on {model.name}\n"
-        f"  tokens: about {prompts:,.0f} of prompts; "
-        f"at most {sampled:,.0f} sampled, and {evaluated:,.0f} in evaluation\n"
-        f"  memory: {_memory(runs, described)}"
-    )
+    return f"about {prompts:,.0f} of prompts; at most {sampled:,.0f} sampled, and {evaluated:,.0f} in evaluation"
 
 
 def _memory(runs: Sequence[Setup], described: dict[str, Any] | str) -> str:

@@ -39,6 +39,7 @@ def describe_runs(setups: Sequence[Setup]) -> list[dict[str, Any]]:
             "model": {"revision": hub_revision(setup.config.model.name, setup.config.model.revision)},
             "grader": GRADER,
             "import_paths": setup.import_paths,
+            "command": setup.command,
         }
         for setup in setups
     ]

@@ -17,9 +17,12 @@ from harness.errors import UserError
 
 FORMAT = 1
 TABLES = ("rollouts", "specs", "ledger", "steps", "evals", "votes", "gate")
+CONTEST = "compare.json"
+"""In the `out` of `harness compare`, whose search runs lie in the folder SEARCH."""
+SEARCH = "search"
 _IN_EVERY_RUN = TABLES[:5]
 _BLOCK_BYTES = 2**20
-_OUTCOME = ("finished", "steps", "halted", "error", "traceback")
+_OUTCOME = ("finished", "steps", "halted", "error", "traceback", "diverged")
 
 
 def now() -> str:
@@ -101,11 +104,11 @@ def flat(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
 
 
 def run_folders(folder: str | Path) -> list["RunFolder"]:
-    """Every run below the folder, finished or not."""
+    """Every run below the folder, finished or not. A comparison's search counts only where it is all there is."""
     runs = [RunFolder(file.parent) for file in sorted(Path(folder).resolve().rglob("run.json"))]
     if not runs:
         raise UserError(f"{folder} holds no run folders")
-    return runs
+    return [run for run in runs if not run.is_of_search] or runs
 
 
 class RunFolder:
@@ -122,6 +125,23 @@ class RunFolder:
     @property
     def status(self) -> str | None:
         return self.description.get("status")
+
+    @property
+    def is_of_search(self) -> bool:
+        return self.path.parent.name == SEARCH and (self.path.parent.parent / CONTEST).is_file()
+
+    @property
+    def stop_request(self) -> Path:
+        """While this file exists, the run ends at its next step, and is not taken up again."""
+        return self.path / "stop"
+
+    @property
+    def is_held(self) -> bool:
+        return self.status == "stopped" and self.stop_request.exists()
+
+    @property
+    def has_diverged(self) -> bool:
+        return "diverged" in self.description
 
     @property
     def last_finish(self) -> dict[str, Any] | None:
@@ -177,6 +197,19 @@ class RunFolder:
 
     def rows(self, table: str, start: int = 0) -> Iterator[dict[str, Any]]:
         return read_table(self.path, table, is_closed=False, start=start)
+
+    def last_rows(self, table: str, size: int) -> list[dict[str, Any]]:
+        """The whole ones in the table's last `size` bytes."""
+        with self._table(table).open("rb") as file:
+            start = file.seek(max(0, file.seek(0, os.SEEK_END) - size))
+            return list(self.rows(table, start + len(file.readline()) if start else 0))
+
+    def new_rows(self, table: str, start: int) -> tuple[list[dict[str, Any]], int]:
+        """The whole ones from the byte `start`, and where they end."""
+        with self._table(table).open("rb") as file:
+            file.seek(start)
+            lines = [line for line in file if line.endswith(b"\n")]
+        return [_parse(line, str(self._table(table))) for line in lines], start + sum(map(len, lines))
 
     def sizes(self) -> dict[str, int]:
         return {table: self._table(table).stat().st_size if self._table(table).exists() else 0 for table in TABLES}

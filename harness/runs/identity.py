@@ -28,6 +28,7 @@ _INCIDENTAL = {
     *("train.judge_patience", "train.gradient_shares_every", "train.checkpoint_every", "eval.split"),
     *("task.sandbox", "task.workers", "judge.api_key_env", "judge.concurrency", "judge.retries", "judge.cache"),
     *("judge.timeout_seconds", "task.timeout_seconds", "arm.own_settings", "train.kl_every"),
+    "compare",
 }
 _SWITCHES = {
     **dict.fromkeys(("train.halt_window", "train.halt_rate"), "train.halt"),
@@ -36,6 +37,7 @@ _SWITCHES = {
     "arm.length_penalty_from": "arm.length_penalty",
     "train.final_lr_fraction": "train.lr_decay",
     "train.reference": "adapter",
+    "train.count_refills": "arm.refill_rounds",
 }
 """Each key counts only while the other is on."""
 _OFF = ("false", "null", "none", "0")

@@ -10,7 +10,6 @@ import logging
 import os
 import shlex
 import shutil
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -19,8 +18,8 @@ from typing import Any
 import wandb
 
 from harness.config import WandbConfig
-from harness.runs.folder import RunFolder, flat, run_folders
-from harness.runs.scoring import accuracy, mean_reward, numeric_means, pass_rates
+from harness.runs.folder import RunFolder, run_folders
+from harness.runs.measures import measures
 
 log = logging.getLogger(__name__)
 # Or W&B's library reports its use and its errors to the server, even when every run is offline.
@@ -65,22 +64,8 @@ def may_send_text(folder: RunFolder) -> bool:
 
 def history(folder: RunFolder, read: Mapping[str, int] | None = None) -> dict[int, dict[str, Any]]:
     """W&B's rows by step, from the tables past the bytes already `read`. They hold numbers alone."""
-    rows: dict[int, dict[str, Any]] = defaultdict(dict)
-    # Zeros too, or a curve would skip the very steps at which an objective went missing.
-    nothing = dict.fromkeys(folder.description["config"]["arm"]["weights"], 0)
-    for row in folder.rows("steps", (read or {}).get("steps", 0)):
-        cells = flat(row | {"submitted": nothing | row["submitted"]})
-        rows[row["step"]] = {key: value for key, value in cells if isinstance(value, int | float)}
-    scored = defaultdict(list)
-    for row in folder.rows("evals", (read or {}).get("evals", 0)):
-        scored[row["step"], row["split"]].append(row)
-    for (step, split), own in scored.items():
-        rows[step] |= {"step": step, f"{split}/accuracy": accuracy(own), f"{split}/reward": mean_reward(own)}
-        functions = numeric_means(row.get("rewards") for row in own)
-        rows[step] |= {f"{split}/rewards/{name}": mean for name, mean in functions.items()}
-        if "sample" in own[0]:
-            rows[step] |= {f"{split}/pass@{k}": rate for k, rate in pass_rates(own).items()}
-    return rows
+    steps, evals = (folder.rows(table, (read or {}).get(table, 0)) for table in ("steps", "evals"))
+    return measures(folder.description["config"]["arm"]["weights"], steps, evals)
 
 
 class SweepMirror:
@@ -271,7 +256,7 @@ class RunMirror:
                 # With the last step's scores, which may have come after the server had that step.
                 run.log(self._last_row | self._tables(), step=self._wandb_step)
         with self.guard():
-            run.finish(exit_code=int(self._folder.status != "finished"))
+            run.finish(exit_code=int(self._folder.status not in ("finished", "stopped")))
             if not self.failure:  # only now are the tables known to have arrived
                 self._folder.describe(wandb=about | {"tables": contents})
 

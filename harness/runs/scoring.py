@@ -61,6 +61,11 @@ def leading_score(rows: Sequence[Row]) -> float:
     return accuracy(rows) if has_truth_apart else mean_reward(rows)
 
 
+def validation_score(evals: Iterable[Row], step: int) -> float | None:
+    rows = [row for row in evals if (row["split"], row["step"]) == ("validation", step)]
+    return leading_score(rows) if rows else None
+
+
 def numeric_means(mappings: Iterable[Mapping[str, Any] | None]) -> dict[str, float]:
     """By key, over the values that are numbers, as of each reward function where it applies."""
     values = defaultdict(list)

@@ -8,7 +8,8 @@ import logging
 import os
 import platform
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from importlib import import_module
@@ -39,6 +40,15 @@ Dispatch = Callable[[Sequence[Sequence[Placed]]], None]
 """Trains groups of runs. Each group can share a model."""
 
 
+def by_model(runs: Iterable[Placed]) -> list[list[Placed]]:
+    """The groups that can share a model, and have work left."""
+    groups: dict[str, list[Placed]] = defaultdict(list)
+    for run in runs:
+        config = run.setup.config
+        groups[repr((config.model, config.lora, config.engine))].append(run)
+    return [group for group in groups.values() if any(map(has_work, group))]
+
+
 def train_here(groups: Sequence[Sequence[Placed]]) -> None:
     # Imported this late so that a mistake is reported before torch takes its seconds to load.
     from harness.sweep.packs import train_on_one_model
@@ -51,11 +61,13 @@ def train_here(groups: Sequence[Sequence[Placed]]) -> None:
 class PackJob:
     """Plain settings, so that it travels light."""
 
-    runs: Sequence[tuple[Path, dict[str, Any], int, Sequence[str]]]
+    runs: Sequence[tuple[Path, dict[str, Any], int, Sequence[str], int | None]]
+    """Each one's path and settings, and the fields of `Placed` that follow its description."""
     folder: Path
     import_paths: Sequence[str]
     own_paths: tuple[str, ...]
     """Those of the user's own code."""
+    command: str
     environment: Mapping[str, str] = field(default_factory=dict)
     """Never a secret, since submitit writes the job to a file."""
     needs_gpu: bool = False
@@ -68,7 +80,8 @@ class PackJob:
         logging.basicConfig(format="%(message)s")
         logging.getLogger("harness").setLevel(logging.INFO)
         # Described anew, since a job may wait in a queue while its files change.
-        setups = [replace(Setup.of(settings), import_paths=self.own_paths) for _, settings, *_ in self.runs]
+        setups = [Setup.of(settings) for _, settings, *_ in self.runs]
+        setups = [replace(setup, import_paths=self.own_paths, command=self.command) for setup in setups]
         for setup in setups:
             check_ready(setup)
         if (
@@ -81,9 +94,7 @@ class PackJob:
                 "To train on the CPU, set model.device=cpu"
             )
         runs = zip(self.runs, setups, describe_runs(setups), strict=True)
-        train_here(
-            [[Placed(path, setup, about, position, siblings) for (path, _, position, siblings), setup, about in runs]]
-        )
+        train_here([[Placed(path, setup, about, *place) for (path, _, *place), setup, about in runs]])  # type: ignore[arg-type]
 
     def checkpoint(self) -> Any:
         """submitit calls this on pre-emption or at the time limit, and requeues what it returns."""
@@ -96,10 +107,11 @@ def _jobs(groups: Sequence[Sequence[Placed]], runs_per_pack: int) -> list[PackJo
     packs = [group[start : start + runs_per_pack] for group in groups for start in range(0, len(group), runs_per_pack)]
     return [
         PackJob(
-            [(run.path, dataclasses.asdict(run.setup.config), run.position, run.siblings) for run in pack],
+            [(run.path, dataclasses.asdict(run.setup.config), run.position, run.siblings, run.rung) for run in pack],
             Path.cwd(),
             sys.path,
             pack[0].setup.import_paths,
+            pack[0].setup.command,
         )
         for pack in packs
         if any(map(has_work, pack))

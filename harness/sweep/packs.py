@@ -65,6 +65,8 @@ def train_on_one_model(group: Sequence[Placed]) -> None:
             log.info("Going on from step %d", point.step)
         with _locking(pack), opener.closing():
             runs = [opener.open(todo[folder].setup, folder, descriptions[folder], points[folder]) for folder in pack]
+            for run in runs:
+                run.rung = todo[run.folder].rung
             train_pack(engine, evaluator, runs)
 
 

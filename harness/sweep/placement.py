@@ -33,6 +33,8 @@ class Placed:
     position: int
     siblings: Sequence[str]
     """The folders of the whole sweep, so that a report can tell which never started."""
+    rung: int | None = None
+    """In a search, the steps that it is to reach for now."""
 
 
 def variant_labels(configs: Sequence[Config]) -> list[str]:
@@ -89,7 +91,7 @@ def _refuse_repeat(first: Placed, repeat: Setup) -> None:
 
 
 def has_work(run: Placed) -> bool:
-    """False for a finished run. Refuses a folder that holds anything but this run, at some number of steps."""
+    """Refuses a folder that holds anything but this run, at some number of steps."""
     folder = RunFolder(run.path)
     if not folder.description:
         if folder.path.exists() and (folder.path.is_file() or any(folder.path.glob("[!.]*"))):
@@ -100,10 +102,14 @@ def has_work(run: Placed) -> bool:
     finish = folder.last_finish
     saved = [checkpoint.step for checkpoint in checkpoints.usable(folder)] if "train.steps" in changes else []
     if "train.steps" in changes and depends_on_length(run.setup.config):
-        changes["train.steps"] += ", and train.lr_decay and arm.schedule stretch over the whole run"
+        changes["train.steps"] += ", and train.lr_decay, train.count_refills and arm.schedule depend on it"
     elif steps >= (finish["asked"] if finish else min(saved, default=0)):
         changes.pop("train.steps", None)
     refuse_changes(folder.path, changes)
     if finish and steps > finish["asked"] and folder.status == "finished" and not saved:
         raise UserError(f"train.steps: {folder.path} has no checkpoint to go on from. Choose another out")
+    if run.rung is not None and (str(run.rung) in folder.description.get("rungs", {}) or folder.has_diverged):
+        return False
+    if folder.is_held:
+        return False
     return not finish or steps > finish["asked"]

@@ -2,7 +2,7 @@
 
 import math
 
-from harness.errors import RunsFailed
+from harness.errors import Diverged, RunsFailed
 from harness.runs.rows import StepRecord
 from harness.training.run import Run
 
@@ -13,7 +13,7 @@ _LARGEST_GAP = {"float32": 0.05, "bfloat16": 0.5}
 def check_health(run: Run, record: StepRecord) -> None:
     sampled = sum(sum(rollout.reply.logprobs) for rollout in record.rollouts)
     if record.diverged or not math.isfinite(sampled):
-        raise RunsFailed(f"a loss, gradient or probability was not finite at step {run.step}")
+        raise Diverged(f"a loss, gradient or probability was not finite at step {run.step}")
     largest = _LARGEST_GAP[run.folder.description["model"]["dtype"]]
     gap = record.logprob_gap
     if gap is not None and not gap <= largest:

@@ -14,6 +14,7 @@ class History:
     def __init__(self, train: TrainConfig) -> None:
         self._train = train
         self.steps = self.idle_steps = self.failed_steps = self.last_measured = 0
+        self.rollouts = 0
         self.ever_graded = False
         self._correct_rates: list[float] = []
         self._labels: dict[str, str] = {}
@@ -21,6 +22,7 @@ class History:
 
     def add_step(self, row: Mapping[str, Any]) -> None:
         self.steps += 1
+        self.rollouts += row.get("rollouts", 0)
         rate = row["judged_correct_rate"] if row["correct_rate"] is None else row["correct_rate"]
         self._correct_rates = [*self._correct_rates, rate or 0.0][-self._train.halt_window :]
         self.idle_steps = self.idle_steps + 1 if row["commit"] is None else 0

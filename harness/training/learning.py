@@ -77,7 +77,7 @@ def _gradients(
 def _update(run: Run, loss: StepLoss, gradient: StepGradient, record: StepRecord) -> None:
     """The record keeps the losses and shares of the batch's first."""
     total = _balanced(run, loss, gradient, record) if run.config.arm.balance else gradient.parts[WHOLE]
-    record.lr = learning_rate(run.config.train, record.step)
+    record.lr = learning_rate(run.config.train, int(run.steps_spent) + 1)
     norm = run.optimizer.step(total, record.lr) if math.isfinite(sum(gradient.losses.values())) else None
     if norm is None:
         record.diverged = True

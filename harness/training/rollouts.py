@@ -79,13 +79,17 @@ class Collection:
             return False
         self._refills += 1
         missing = config.train.prompts_per_step - len(prompts_with_signal(self.rollouts, self.judgements))
+        if config.train.count_refills:
+            budget = config.train.steps * config.train.prompts_per_step
+            missing = min(missing, budget - self.run.history.rollouts // config.sampling.k - self._prompts_done)
         spares = self.run.prompts.spares(self.run.step, config.arm.refill_rounds)
         self.tasks = spares[self._prompts_done - config.train.prompts_per_step :][:missing]
         return bool(self.tasks)
 
     def routed(self) -> StepRecord:
         step = self.run.step + 1
-        routed = self.run.router.route(self.rollouts, self.judgements, factors=weight_factors(self.run.config, step))
+        factors = weight_factors(self.run.config, int(self.run.steps_spent) + 1)
+        routed = self.run.router.route(self.rollouts, self.judgements, factors=factors)
         return StepRecord(
             step=step, rollouts=self.rollouts, truth=self.truth, judgements=self.judgements, routed=routed
         )

@@ -13,11 +13,12 @@ from torch import Tensor
 
 from harness.engine.adapters import Adapter
 from harness.engine.engine import Engine
-from harness.errors import RunsFailed, UserError
+from harness.errors import Diverged, RunsFailed, UserError
 from harness.routing import Router
 from harness.runs.folder import RunFolder, now
 from harness.runs.mirror import RunMirror
 from harness.runs.rows import StepRecord
+from harness.runs.scoring import validation_score
 from harness.setup import Setup
 from harness.training import checkpoints
 from harness.training.checkpoints import Checkpoint
@@ -65,6 +66,9 @@ class Run:
         self.history = History(self.config.train)
         self.best: Best | None = None
         self.resumed_from: Checkpoint | None = None
+        self.rung: int | None = None
+        """In a search, the steps after which it is validated, and waits to be told whether it goes on."""
+        self.is_asked_to_stop = False
 
     def saved_state(self) -> tuple[dict[str, Tensor], dict[str, Any]]:
         """What `restore` needs of a checkpoint: tensors, and the rest."""
@@ -96,6 +100,17 @@ class Run:
         return self.history.steps
 
     @property
+    def steps_spent(self) -> float:
+        """Of `train.steps`. Schedules go by it."""
+        train = self.config.train
+        if train.count_refills:
+            return self.history.rollouts / (train.prompts_per_step * self.config.sampling.k)
+        return self.step
+
+    def _has_spent(self, steps: int) -> bool:
+        return self.steps_spent + 1 > steps
+
+    @property
     def active(self) -> bool:
         return self.folder.status == "running"
 
@@ -104,8 +119,17 @@ class Run:
         return self.history.collapse if self.config.arm.stop_on_collapse else None
 
     @property
+    def complete(self) -> bool:
+        return self._has_spent(self.config.train.steps) or self.history.halted or self.collapse is not None
+
+    @property
+    def at_rung(self) -> bool:
+        return self.rung is not None and (self.complete or self._has_spent(self.rung))
+
+    @property
     def done(self) -> bool:
-        return self.step >= self.config.train.steps or self.history.halted or self.collapse is not None
+        """Whether it leaves its pack."""
+        return self.complete or self.at_rung or self.is_asked_to_stop
 
     @property
     def shares_due(self) -> bool:
@@ -134,6 +158,7 @@ class Run:
         self.folder.append("steps", [row])
         self.history.add_step(row)
         self.history.add_votes(votes)
+        self.is_asked_to_stop = self.folder.stop_request.exists()
         if self.history.idle_steps == IDLE_STEPS_TO_WARN:
             first = self.step - IDLE_STEPS_TO_WARN + 1
             self.warn(f"nothing was trained in steps {first} to {self.step}; its ledger.jsonl says why")
@@ -144,6 +169,7 @@ class Run:
         if warning not in self.folder.description["notes"]:
             log.warning("%s: %s", self.folder.path.name, warning)
             self.folder.note(warning)
+            self.folder.describe(warnings=[*self.folder.description.get("warnings", ()), warning])
 
     @contextmanager
     def failing_alone(self) -> Iterator[None]:
@@ -156,26 +182,34 @@ class Run:
                 expected = isinstance(error, RunsFailed | UserError)
                 cause = str(error) if expected else f"{type(error).__name__}: {error}"
                 log.error("%s failed: %s", self.folder.path.name, cause)
-                trace = {} if expected else {"traceback": traceback.format_exc()}
-                self.folder.describe(status="failed", finished=now(), error=cause, **trace)
+                details: dict[str, Any] = {} if expected else {"traceback": traceback.format_exc()}
+                if isinstance(error, Diverged):
+                    details["diverged"] = True
+                self.folder.describe(status="failed", finished=now(), error=cause, **details)
                 if self.step < self.config.train.steps:
                     self.mirror.catch_up()
                 self.mirror.finish()
 
-    def save_adapter(self) -> None:
+    def save_adapter(self, name: str = "adapter") -> None:
         model = self.folder.description["model"]
         adapter = self.best.adapter if self.best else self.adapter
-        adapter.save(self.folder.path / "adapter", model["name"], model["revision"])
+        adapter.save(self.folder.path / name, model["name"], model["revision"])
 
     def finish(self) -> None:
         if self.collapse:
             self.warn(f"stopped at step {self.step}: {self.collapse}")
-        self.save_adapter()
+        # A stopped extension leaves the finished run's result as it stands.
+        self.save_adapter("adapter" if self.complete or not self.folder.last_finish else "adapter-stopped")
         self.mirror.catch_up()
-        halted = self.step < self.config.train.steps
-        kept = {"kept_step": self.best.step} if self.best else {}
-        self.folder.describe(
-            status="finished", finished=now(), steps=self.step, halted=halted, last_finish=None, **kept
-        )
+        outcome: dict[str, Any] = {"status": "stopped", "finished": now(), "steps": self.step}
+        if self.complete:
+            halted = not self._has_spent(self.config.train.steps)
+            outcome |= {"status": "finished", "halted": halted, "last_finish": None}
+            if self.best:
+                outcome["kept_step"] = self.best.step
+        if self.at_rung:
+            score = self.best.score if self.best else validation_score(self.folder.rows("evals"), self.step)
+            outcome["rungs"] = self.folder.description.get("rungs", {}) | {str(self.rung): score}
+        self.folder.describe(**outcome)
         if self.resumed_from:
             checkpoints.keep_only(self.folder, self.step)

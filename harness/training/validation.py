@@ -52,8 +52,8 @@ def _due(run: Run) -> list[Evaluation]:
     if not run.setup.can_be_scored:
         run.folder.note("nothing is evaluated, since the task has no answers")
     every = run.config.eval.every
-    is_end = run.step == 0 or run.done
-    if not (is_end or (every and run.step % every == 0)):
+    is_end = run.step == 0 or run.complete
+    if not (is_end or run.at_rung or (every and run.step % every == 0)):
         return []
     due = list(_evaluations(run, is_end=is_end))
     if run.resumed_from and run.resumed_from.step == run.step:

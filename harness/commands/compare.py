@@ -1,0 +1,177 @@
+"""`harness compare`: one search for each arm, then its winner on fresh seeds.
+
+Every choice follows from scores in the run folders, so the same command makes the same ones again and skips what is
+done. All arms' candidates train together up to a rung, and only the survivors go on from their checkpoints.
+"""
+
+import logging
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from harness.commands.run import final_score, raise_failures, report, train
+from harness.errors import RunsFailed, UserError
+from harness.runs.contest import Contest, Search, Trial, read_contest, written
+from harness.runs.folder import CONTEST, RunFolder, locked
+from harness.setup import Setup
+from harness.sweep import halving
+from harness.sweep.checks import checked_runs
+from harness.sweep.dispatch import Dispatch, train_here
+from harness.sweep.entrants import Entrant, entrants_of, grid_of, points_of
+from harness.sweep.liveness import refuse_dead_arms
+from harness.sweep.placement import Placed
+from harness.wording import counted
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    run: Placed
+    trial: Trial
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Checked, and not yet begun."""
+
+    out: Path
+    contest: Contest
+    entrants: Sequence[Entrant]
+    candidates: Sequence[Sequence[Candidate]]
+    """For each entrant."""
+
+    @classmethod
+    def of(cls, setups: Sequence[Setup], *, runs_here: bool = True) -> "Comparison":
+        entrants = entrants_of(setups)
+        first = entrants[0]
+        out = Path(first.setup.config.out)
+        grid = grid_of(first.options)
+        points = points_of(grid)
+        rungs = halving.rungs(len(points), halves=first.options.halving)
+        contest = Contest(grid=grid, rollouts=first.rollouts, rungs=rungs, seed=first.setup.config.seed)
+        contest.arms = _earlier_arms(out, contest, entrants)
+        searched = [entrant.candidate(point) for entrant in entrants for point in points]
+        refuse_dead_arms(searched)
+        for entrant in entrants:
+            _check_can_be_scored(entrant, is_searched=bool(rungs))
+        # Now, and not after hours of searching.
+        checked_runs([setup for entrant in entrants for setup in entrant.finals(points[0])], runs_here=runs_here)
+        placed = iter(checked_runs(searched, runs_here=runs_here)[0])
+        candidates = [_distinct(Candidate(next(placed), Trial(settings=point)) for point in points) for _ in entrants]
+        return cls(out, contest, entrants, candidates)
+
+
+def _distinct(candidates: Iterable[Candidate]) -> list[Candidate]:
+    """Points share a run if they differ only in keys that the arm does not use."""
+    by_path: dict[Path, Candidate] = {}
+    for candidate in candidates:
+        by_path.setdefault(candidate.run.path, candidate)
+    return list(by_path.values())
+
+
+def _check_can_be_scored(entrant: Entrant, *, is_searched: bool) -> None:
+    setup = entrant.setup
+    if is_searched and not (setup.can_be_scored and setup.scored_tasks("validation")):
+        raise UserError("eval: a search needs validation tasks with answers, and limits above 0")
+    if entrant.options.seeds and not (setup.can_be_scored and setup.scored_tasks("heldout")):
+        raise UserError(
+            "eval: a verdict needs held-out tasks with answers, and limits above 0. compare.seeds=0 only searches"
+        )
+
+
+def _earlier_arms(out: Path, contest: Contest, entrants: Sequence[Entrant]) -> dict[str, Search]:
+    """Those that `out` holds already. They will share a report with these, so they must have had the same chances."""
+    if not (earlier := read_contest(out)):
+        if any(out.glob("*/run.json")):
+            raise UserError(f"out: {out} holds a sweep, whose arms were not tuned alike. Choose another out")
+        return {}
+    for key, field in (("seed", "seed"), ("compare.rollouts", "rollouts")):
+        if (there := getattr(earlier, field)) != (here := getattr(contest, field)):
+            raise UserError(f"out: {out} holds a comparison whose {key} is {there}, not {here}. Choose another out")
+    if earlier.rungs == [1] and len(contest.rungs) > 1:
+        raise UserError(f"out: {out} was searched with compare.halving=false. Set that, or choose another out")
+    absent = [arm for arm in earlier.arms if arm not in (entrant.label for entrant in entrants)]
+    if absent and (earlier.grid, earlier.rungs) != (contest.grid, contest.rungs):
+        raise UserError(
+            f"arm: {out} also holds {', '.join(absent)}, from another search. Name all arms, to tune all alike"
+        )
+    return earlier.arms
+
+
+def compare(setups: Sequence[Setup], dispatch: Dispatch = train_here) -> list[None]:
+    comparison = Comparison.of(setups, runs_here=dispatch is train_here)
+    out = comparison.out
+    contest = comparison.contest
+    with locked(out / CONTEST):
+        contest.write(out)
+        try:
+            contest.arms |= _search(comparison, dispatch)
+            contest.write(out)
+            finals = [
+                setup
+                for entrant in comparison.entrants
+                if (winner := contest.arms[entrant.label].winner)
+                for setup in entrant.finals(winner)
+            ]
+            placed, unfinished = checked_runs(finals, runs_here=dispatch is train_here)
+            if unfinished:
+                log.info("Training the winners: %s", counted(len(unfinished), "run"))
+            train(placed, dispatch)
+        finally:
+            contest.running = False
+            contest.write(out)
+    trained = [RunFolder(run.path) for run in unfinished]
+    report(out, setups[0].config.wandb, trained)
+    raise_failures(trained, len(placed))
+    if beaten := [entrant.label for entrant in comparison.entrants if not contest.arms[entrant.label].winner]:
+        raise RunsFailed(f"every candidate of {', '.join(beaten)} diverged or was stopped. Try lower compare.lrs")
+    return [None] * len(setups)
+
+
+def _search(comparison: Comparison, dispatch: Dispatch) -> dict[str, Search]:
+    rungs = comparison.contest.rungs
+    remaining = [list(own) for own in comparison.candidates]
+    for number, share in enumerate(rungs, 1):
+        climbing = [candidate for own in remaining for candidate in own]
+        log.info("Search, to %.0f%% of the rollouts: %s", 100 * share, counted(len(climbing), "candidate"))
+        _climb(climbing, share, dispatch)
+        for own in remaining:
+            trials = [candidate.trial for candidate in own]
+            kept = halving.survivors(trials, is_last=number == len(rungs))
+            for trial in trials:
+                if not trial.fate and trial not in kept:
+                    trial.fate = "lost"
+            own[:] = [candidate for candidate in own if candidate.trial in kept]
+    searches = {}
+    for entrant, tried, left in zip(comparison.entrants, comparison.candidates, remaining, strict=True):
+        trials = [candidate.trial for candidate in tried]
+        searches[entrant.label] = Search(trials=trials, winner=None, edges={})
+        for winner in (candidate.trial for candidate in left):
+            winner.fate = "won"
+            searches[entrant.label] = Search(trials=trials, winner=winner.settings, edges=halving.edges(winner, trials))
+            log.info("%s goes on with %s", entrant.label, ", ".join(written(winner.settings)))
+    return searches
+
+
+def rung_steps(run: Placed, share: float) -> int:
+    return math.ceil(share * run.setup.config.train.steps)
+
+
+def _climb(candidates: Sequence[Candidate], share: float, dispatch: Dispatch) -> None:
+    """Adds a score to each trial. A failure that is not the candidate's own fault must not decide the search."""
+    runs = [replace(candidate.run, rung=rung_steps(candidate.run, share)) for candidate in candidates]
+    train(runs, dispatch)
+    failed = []
+    for candidate, run in zip(candidates, runs, strict=True):
+        folder = RunFolder(run.path)
+        score = folder.description.get("rungs", {}).get(str(run.rung))
+        if score is None and folder.status == "finished":  # by its own halt rule, at an earlier rung
+            score = final_score(folder)
+        candidate.trial.scores.append(score)
+        if score is None and (folder.has_diverged or folder.is_held):
+            candidate.trial.fate = "diverged" if folder.has_diverged else "stopped"
+        elif score is None:
+            failed.append(folder)
+    raise_failures(failed, len(runs))
