@@ -91,7 +91,7 @@ def _fallen_domains(outcomes: Outcomes) -> Iterator[Finding]:
         fallen = [
             row
             for row in domains[domains["delta"] <= -_LARGE_FALL].sort_values("delta", kind="stable").to_dict("records")
-            if len(domains) > 1 and outcomes.domain_change(arm, row["domain"]).p < LEVEL / len(domains)
+            if len(domains) > 1 and outcomes.domain_p(arm, row["domain"]) < LEVEL / len(domains)
         ]
         if fallen:
             falls = [f"{row['domain']} from {row['cold_accuracy']:.0%} to {row['accuracy']:.0%}" for row in fallen]

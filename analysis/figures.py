@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.patches import Patch, Rectangle
+from matplotlib.patches import Patch
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from . import canvas, palette
@@ -158,13 +158,14 @@ def drops(mixture: Mixture) -> Figure | None:
         ["arm", "objective"], sort=False
     )
     table = by_objective.agg(
-        share=("share", "sum"), dropped=("dropped", "sum"), opened=("opened", "first"), why=("meaning", "first")
+        share=("share", "sum"), dropped=("dropped", "sum"), opened=("opened", "first"), why=("meaning", list)
     )
     rows = table.sort_values("share", ascending=False, kind="stable").head(_MOST_CURVES).reset_index()
-    figure, [axes] = canvas.row_panels(list(rows["arm"] + ": " + rows["objective"]), top=0.1, right=3.9)
+    figure, [axes] = canvas.row_panels(list(rows["arm"] + ": " + rows["objective"]), top=0.1, right=4.3)
     axes.barh(rows.index, rows["share"], 0.72, color=list(rows["objective"].map(_objective_colours(mixture))))
     for place, row in enumerate(rows.to_dict("records")):
-        text = f"{row['dropped']:,} of {row['opened']:,}: {row['why'][:42]}"
+        commonest, *others = row["why"]
+        text = f"{row['dropped']:,} of {row['opened']:,}: {'most often ' if others else ''}{commonest[:42]}"
         axes.annotate(text, (1, place), (8, 0), axes.get_yaxis_transform(), "offset points", va="center", size=8.5)
     axes.set(xlabel="Dropped, of the objective’s routes", xlim=(0, 1))
     axes.xaxis.set_major_formatter(PercentFormatter(1))
@@ -307,6 +308,7 @@ def pareto(mixture: Mixture) -> Figure | None:
     figure, panels = canvas.panels(1 + int(reached.any()), height, right=2.7, top=0.15, left=0.8)
     _front(panels[0], scored, -scored["mean_correct_rate"], scored["mean_correct_rate"])
     panels[0].set(xlabel="Mean correct rate during training", ylabel="Held-out accuracy")
+    panels[0].xaxis.set_major_locator(MaxNLocator(4, steps=[1, 2, 5, 10]))
     panels[0].xaxis.set_major_formatter(PercentFormatter(1))
     if reached.any():
         rollouts = scored["steps_to_90"].where(reached).astype(float) * scored["rollouts"] / scored["steps"]
@@ -336,8 +338,8 @@ def domains(mixture: Mixture) -> Figure | None:
             colour = "white" if abs(value) > 0.65 * limit else "#111111"  # not INK, which a dark page turns light
             axes.text(column, row, text.replace("+0", "0"), ha="center", va="center", size=8, color=colour)
     for cell in by_domain[by_domain["trained"].fillna(False) & by_domain["domain"].isin(largest)].to_dict("records"):
-        corner = (list(largest).index(cell["domain"]) - 0.47, arms.index(cell["arm"]) - 0.44)
-        axes.add_patch(Rectangle(corner, 0.94, 0.88, fill=False, edgecolor="#111111", linewidth=1.1))
+        place = (list(largest).index(cell["domain"]) - 0.38, arms.index(cell["arm"]))
+        axes.scatter(*place, 16, "#111111", edgecolors="#fefefe", linewidths=0.6)
     axes.set_xticks(range(len(largest)), [str(name)[:16] for name in largest], rotation=30, ha="right")
     axes.spines["bottom"].set_visible(False)
     return figure

@@ -58,8 +58,8 @@ class Display:
     def latex(self) -> str:
         """For the booktabs package."""
         header, *rows = (" & ".join(map(_latex_text, row)) + r" \\" for row in (self.header, *self.rows))
-        columns = "l" * self.labels + "r" * (len(self.header) - self.labels)
-        lines = [rf"\begin{{tabular}}{{{columns}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
+        columns = r"@{\hspace{6pt}}".join("l" * self.labels + "r" * (len(self.header) - self.labels))
+        lines = [rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}", r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
         return "\n".join([*lines, r"\end{tabular}", ""])
 
 

@@ -55,7 +55,7 @@ def paired_change(
     """The 95% interval. Seeds and tasks each add a t interval's half-width in quadrature."""
     seeds, tasks = differences_ST.shape
     delta = float(differences_ST.mean())
-    exact_p = _sign_flip_p(differences_ST)
+    exact_p = sign_flip_p(differences_ST)
     is_mcnemar = seeds == 1 and np.isin(differences_ST, (-1, 0, 1)).all()
     mcnemar_p = exact_p if is_mcnemar else math.nan
     if tasks == 1:
@@ -131,7 +131,7 @@ def _standard_errors(
     return [(tasks - 1, max(task_error, _SMALLEST_ERROR_IN_TASKS / tasks)), *errors]
 
 
-def _sign_flip_p(differences_ST: NDArray[np.float64]) -> float:
+def sign_flip_p(differences_ST: NDArray[np.float64]) -> float:
     """The exact test that each task was as likely to change the other way. For one seed that is McNemar's."""
     sums_T = differences_ST.sum(axis=0)
     if not np.array_equal(sums_T, np.rint(sums_T)):  # rewards; the test stays exact for their rounded values

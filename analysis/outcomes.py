@@ -12,7 +12,7 @@ import pandas as pd
 from harness.errors import UserError
 from harness.runs.scoring import FURTHER, SAMPLED
 
-from .intervals import LEVEL, Change, holm, paired_changes, seeds_to_settle
+from .intervals import LEVEL, Change, holm, paired_changes, seeds_to_settle, sign_flip_p
 from .load import Sweep
 from .phrases import ACCURACY, REWARD, Measure
 
@@ -229,9 +229,10 @@ class Outcomes:
         chosen = {run["arm"]: run["config"].get("task", {}).get("train_domains") for run in runs}
         return {arm: domains for arm, domains in chosen.items() if domains and arm in self._by_arm}
 
-    def domain_change(self, arm: Any, domain: Any) -> Change:
+    def domain_p(self, arm: Any, domain: Any) -> float:
+        """Of the change in these runs, whatever other seeds would do."""
         rows = self._by_arm[arm]
-        return paired_changes([_grid(rows[rows["domain"] == domain], "change").to_numpy()])[0]
+        return sign_flip_p(_grid(rows[rows["domain"] == domain], "change").to_numpy())
 
     @cached_property
     def retention(self) -> pd.DataFrame:

@@ -9,11 +9,11 @@ FAINT = "#9aa5b1"
 GAIN = "#0072b2"
 LOSS = "#d55e00"
 # Okabe and Ito's colours, which the colour-blind can tell apart, then Paul Tol's.
-PALETTE = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#332288", "#999933", "#882255", "#44aa99"]
-PALETTE += ["#117733", "#aa4499", "#cc6677", "#6699cc", "#661100", "#777777"]
+PALETTE = ["#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#6a5acd", "#999933", "#b0407a", "#44aa99"]
+PALETTE += ["#117733", "#aa4499", "#cc6677", "#6699cc", "#a6611a", "#777777"]
 _OBJECTIVE_COLOURS = {
     "sft": "#0072b2", "coh": "#e69f00", "kto": "#009e73", "unlike": "#cc79a7", "kl": "#777777", "grpo": "#d55e00",
-    "sft_reference": "#332288", "entropy": "#999933", "dapo": "#882255", "dpo": "#44aa99", "dr_grpo": "#661100",
+    "sft_reference": "#6a5acd", "entropy": "#999933", "dapo": "#b0407a", "dpo": "#44aa99", "dr_grpo": "#a6611a",
     "gspo": "#117733", "cispo": "#aa4499", "rloo": "#cc6677", "maxrl": "#6699cc", "nsr": "#997700", "dft": "#56b4e9",
     "self_distill": "#8c6bb1",
 }  # fmt: skip

@@ -1,10 +1,12 @@
 """The report in short: in Markdown for results.md, and as plain text for the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any
 
 from harness.terminal import paragraph, plain_table
+from harness.wording import counted
 
 from .diagnosis import Finding, Rank
 from .formats import Cell, Display, markdown_text, shown
@@ -12,6 +14,7 @@ from .mixture import Mixture
 from .tables import leading_columns
 
 _WIDTH = 100
+_FINDINGS_PER_ARM = 2
 _MOST_OBJECTIVE_COLUMNS = 8
 _CELL_NOTE = "An objective's cell is its requested weight, then routes submitted / opened. The others were dropped."
 _LEFT_TO_THE_PAGE = ("constant", "cut off", "correct")
@@ -65,6 +68,21 @@ def plain(mixture: Mixture, words: Words) -> str:
     columns = {"arm": shown("arm"), "seeds": shown("seeds"), **figures, "submitted/opened": trained_on}
     display = Display.of(mixture.outcomes.lead, columns)
     table = plain_table(display.header, display.rows, _WIDTH, wrapping=("arm", "submitted/opened"))
-    findings = [each.text for each in words.findings if each.rank < Rank.DETAIL]
+    findings = list(_foremost(words.findings))
     notes = [paragraph(note, _WIDTH, "- ") for note in (*words.standing, *findings, *words.caveats, *words.absences)]
     return "\n".join([table, "", paragraph(" ".join(words.verdict), _WIDTH), "", *notes])
+
+
+def _foremost(findings: Sequence[Finding]) -> Iterator[str]:
+    """Nothing that an arm failed to train on is left to the page."""
+    left = 0
+    for _, own in groupby(findings, lambda finding: finding.arm):
+        for place, finding in enumerate(own):
+            if finding.rank in (Rank.UNTRAINED, Rank.DROPS) or (
+                place < _FINDINGS_PER_ARM and finding.rank < Rank.DETAIL
+            ):
+                yield finding.text
+            else:
+                left += 1
+    if left:
+        yield f"The report has {counted(left, 'more finding')}."

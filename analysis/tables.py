@@ -72,7 +72,7 @@ def _validation_alone(measure: Measure) -> Cell:
 def _steps_to_90(row: dict[Any, Any]) -> str:
     if row["steps_to_90"] == NOT_REACHED and row["seeds_reaching_90"]:
         return f"{NOT_REACHED} in {row['seeds'] - row['seeds_reaching_90']} of {row['seeds']}"
-    return shown("steps_to_90")(row)
+    return "-" if row["steps_to_90"] == NOT_REACHED else shown("steps_to_90")(row)
 
 
 def _seeds_needed(row: dict[Any, Any]) -> str:

@@ -96,7 +96,8 @@ def _pairs(outcomes: Outcomes) -> list[list[str]]:
             "That is more than noise" if pair["p_holm"] < LEVEL else f"They cannot be told apart: {to_settle(pair)}"
         )
         lead = f"{pair['arm']} leads {pair['against']} by {measure.interval(pair)}{measure.unit}"
-        test = f"on {counted(pair['seeds'], 'shared seed')} (p after Holm’s correction: {p_text(pair['p_holm'])})"
+        p = f"p after Holm’s correction for {counted(len(outcomes.comparisons), 'pair')}: {p_text(pair['p_holm'])}"
+        test = f"on {counted(pair['seeds'], 'shared seed')} ({p})"
         pairs.append([pair["arm"], pair["against"], f"{lead}, {test}. {outcome}."])
     return pairs
 

@@ -40,7 +40,15 @@ def unseen_accuracy(grid: Path, arm: str, rate: float) -> float:
 
 def trial(out: Path, arms: str, seed: int) -> None:
     halved, grid = (out / f"{name}-{seed}" for name in ("halving", "grid"))
-    search = ["compare", "experiment=compare", f"arm={arms}", "wandb.mode=disabled", f"seed={seed}", f"task.seed={seed}", "compare.seeds=0"]
+    search = [
+        "compare",
+        "experiment=compare",
+        f"arm={arms}",
+        "wandb.mode=disabled",
+        f"seed={seed}",
+        f"task.seed={seed}",
+        "compare.seeds=0",
+    ]
     quick = harness_seconds(*search, f"out={halved}")
     whole = harness_seconds(*search, f"out={grid}", "compare.halving=false")
     print(f"seed {seed}: {quick:.0f} s against {whole:.0f} s, which is {quick / whole:.0%}", flush=True)

@@ -26,6 +26,7 @@ sweep routing/logged experiment=routing_logged_cpu ${MBPP:+"task.path=$MBPP"}
 sweep baselines/arms experiment=baselines
 sweep baselines/variants experiment=baselines arm=maxrl,nsr,self_distill losses.maxrl.normaliser=reply_mean losses.nsr.normaliser=reply_mean \
     losses.self_distill.teacher=policy
+harness compare experiment=compare "out=$runs/compare" $shared
 
 # The search: twelve candidates of 640 rollouts, and twelve settings of grpo with 1,280.
 candidate() {
@@ -51,7 +52,7 @@ candidate grpo-7 arm=grpo train.steps=160 train.lr=4.5e-4 train.prompts_per_step
 candidate grpo-8 arm=grpo train.steps=80 train.lr=6e-4 losses=historical_kl
 candidate grpo-9 arm=grpo train.steps=80 train.lr=6e-4 sampling.temperature=0.6
 
-for name in mixture definitions ttrl recommended recommended_360m gym; do
+for name in mixture definitions ttrl recommended recommended_360m gym compare; do
     archive $name $runs/$name
 done
 archive routing $runs/routing/described $runs/routing/logged

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks.coverage import simulate
-from harness.analysis.intervals import holm, paired_change, paired_changes
+from harness.analysis.intervals import MOST_SEEDS, holm, paired_change, paired_changes, seeds_to_settle
 
 
 def test_the_interval_against_a_calculation_by_hand():
@@ -80,3 +80,16 @@ def test_a_noisy_arm_is_not_made_to_look_quiet():
 
 def test_holm_steps_down_and_skips_what_was_not_tested():
     assert holm([0.01, 0.04, math.nan, 0.03, 0.005]) == pytest.approx([0.03, 0.06, math.nan, 0.06, 0.02], nan_ok=True)
+
+
+def test_the_seeds_said_to_settle_a_lead_mostly_do_and_half_of_them_mostly_do_not():
+    rng = np.random.default_rng(0)
+    by_task = rng.normal(0, 0.1, 400)
+
+    def leads(seeds):
+        return 0.04 + by_task - by_task.mean() + rng.normal(0, 0.06, (seeds, 1)) + rng.normal(0, 0.3, (seeds, 400))
+
+    needed = int(np.median([seeds_to_settle(leads(5), 1) or MOST_SEEDS for _ in range(60)]))
+    found = [np.mean([paired_change(leads(seeds)).low > 0 for _ in range(60)]) for seeds in (needed, needed // 2)]
+    assert found[0] >= 0.65 and found[1] <= 0.55
+    assert seeds_to_settle(leads(5)[:, :5] * [9, -9, 9, -9, 0], 1) is None

@@ -11,6 +11,7 @@ from support import description, harness, rows, write_jsonl, write_run
 
 from harness.analysis.intervals import holm, paired_change
 from harness.analysis.load import load
+from harness.analysis.reasons import meaning
 
 
 def report(folder):
@@ -195,6 +196,36 @@ def test_each_diagnosis_is_made_when_the_data_shows_it_and_not_otherwise(runs, s
 
 def amend_evals(run, change):
     write_jsonl(run / "evals.jsonl", [row | change(row) for row in rows(run, "evals")])
+
+
+def test_findings_go_by_arm_and_by_what_they_explain(tmp_path):
+    write_run(tmp_path / "a", "calm", **HALF, weights={"sft": 1})
+    write_run(tmp_path / "b", "ill", cold="1" * 40, final="x1" * 20, tokens=2, step_row=lambda n: FIGHT, lr=0.1)
+    markdown = report(tmp_path)[1]
+    order = ["ill never trained", "ill's held-out replies collapsed", "ill fell on a", "of the gradient", "cosine"]
+    assert sorted(order, key=markdown.index) == order
+    assert pd.read_csv(tmp_path / "report/drops.csv").iloc[0][["objective", "share"]].tolist() == ["coh", 1]
+
+
+def test_every_reason_in_the_manual_has_words():
+    manual = (Path(__file__).parents[1] / "docs/method.md").read_text().partition("| Reason |")[2].partition("\n\n")[0]
+    reasons = {name for line in manual.splitlines()[2:] for name in re.findall(r"`(\w+)`", line.split("|")[1])}
+    assert {reason for reason in reasons if meaning(reason) == reason.replace("_", " ")} == {"zero_weight"}
+
+
+def test_the_page_says_why_a_gradient_was_not_measured(tmp_path):
+    write_run(tmp_path / "a")
+    for every, why in ((30, "No run has trained long enough"), (0, "since train.gradient_shares_every is 0")):
+        amend_config(tmp_path / "a", train={"gradient_shares_every": every})
+        report(tmp_path)
+        assert why in (tmp_path / "report/index.html").read_text()
+
+
+def test_the_table_for_a_paper_has_the_tasks_and_the_spread_over_seeds(tmp_path):
+    for seed, final in enumerate(("1xxx", "11xx")):
+        write_run(tmp_path / str(seed), seed=seed, cold="111x" * 10, final=final * 10)
+    report(tmp_path)
+    assert r"a & 2 & 40 & 75.0\% & 37.5\% $\pm$ 17.7 & $-$37.5" in (tmp_path / "report/results.tex").read_text()
 
 
 def test_harm_is_named_as_harm(tmp_path):

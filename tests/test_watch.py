@@ -92,7 +92,7 @@ def test_the_table_has_each_arms_recent_figures(tmp_path, capsys):
         file.write('{"step": 30')
     assert harness("watch", tmp_path, "--once") == 0
     lines = [" ".join(line.split()) for line in capsys.readouterr().out.splitlines()]
-    assert lines[1] == "a 2 running 3010/? 30% 100% to 100% 25% coh/no_critique -"
+    assert lines[1] == "a 2 running 3010/? 30% 100% 25% coh/no_critique -"
     assert lines[2].startswith("[red]b 1 failed")
     assert lines[3:] == ["! b: nothing was trained", "! b: failed: Boom?[2J"]
 

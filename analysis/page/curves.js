@@ -8,6 +8,11 @@ const armBoxes = new Map();
 const asText = name => name.replaceAll("&", "&amp;").replaceAll("<", "&lt;").replaceAll(">", "&gt;").replaceAll("%{", "%&#123;");
 const mean = values => values.reduce((sum, value) => sum + value, 0) / values.length;
 
+function title() {
+  const steps = byId("smoothing").value;
+  return steps === "1" ? byId("measure").value : `${byId("measure").value}, mean of last ${steps} steps`;
+}
+
 function meanCurve(runs, measure) {
   const byStep = new Map();
   for (const run of runs) {
@@ -61,7 +66,7 @@ function plot(curves, {forPaper = false} = {}) {
     })),
     layout: {
       xaxis: axis("step"),
-      yaxis: {...axis(byId("measure").value), type: byId("log").checked ? "log" : "linear", hoverformat: ".4~g"},
+      yaxis: {...axis(title()), type: byId("log").checked ? "log" : "linear", hoverformat: ".4~g"},
       showlegend: isWide, hovermode: curves.length > 16 ? "closest" : "x unified", hoverlabel: {namelength: -1},
       margin: {l: 50, r: 10, t: 24, b: 40}, font: {color: ink}, paper_bgcolor: paper, plot_bgcolor: paper,
     },
@@ -84,7 +89,7 @@ function readAtStep() {
   table.replaceChildren();
   table.hidden = byId("step").value === "";
   if (table.hidden) return;
-  addRow(table, ["curve", "latest step with a value", byId("measure").value], "th");
+  addRow(table, ["curve", "latest step with a value", title()], "th");
   for (const {name, x, y} of chosenCurves()) {
     const index = x.findLastIndex(step => step <= Number(byId("step").value));
     addRow(table, [name, x[index] ?? "-", index < 0 ? "-" : Number(y[index].toPrecision(4))]);
@@ -106,12 +111,12 @@ function curvesAsCsv() {
   // A spreadsheet would run a name that starts like a formula.
   const cell = text => `"${text.replace(/^[=+\-@\t\r]/, "'$&").replaceAll('"', '""')}"`;
   const rows = chosenCurves().flatMap(({name, x, y}) => x.map((step, index) => `${cell(name)},${step},${y[index]}\n`));
-  return `curve,step,${cell(byId("measure").value)}\n${rows.join("")}`;
+  return `curve,step,${cell(title())}\n${rows.join("")}`;
 }
 
-async function drawForPaper() {
+function drawForPaper() {
   const figure = plot(chosenCurves(), {forPaper: true});
-  await Plotly.newPlot("chart", {...figure, layout: {...figure.layout, width: 700, height: 420}, config: {staticPlot: true}});
+  Plotly.newPlot("chart", {...figure, layout: {...figure.layout, width: 700, height: 420}, config: {staticPlot: true}});
 }
 
 if (byId("explorer")) {

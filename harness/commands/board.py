@@ -132,7 +132,7 @@ def _row(arm: str, runs: Sequence[Glance], *, shows_reward: bool) -> dict[str, s
     cold, latest = (_mean((ends[side] for ends in validated), ".0%") for side in (0, 1))
     return row | {
         "correct": _mean((each.correct_rate for each in runs), ".0%"),
-        "validation": f"{cold} to {latest}" if validated else "-",
+        "validation": f"{cold} to {latest}" if cold != latest else latest,
         "dropped": _drops(runs),
         "warnings": str(sum(len(_warnings(each)) for each in runs) or "-"),
     }

@@ -75,6 +75,8 @@ def _check_can_be_scored(entrant: Entrant, *, is_searched: bool) -> None:
     setup = entrant.setup
     if is_searched and not (setup.can_be_scored and setup.scored_tasks("validation")):
         raise UserError("eval: a search needs validation tasks with answers, and limits above 0")
+    if not (is_searched or entrant.options.seeds):
+        raise UserError("compare.seeds is 0 and the grid has one point, which leaves nothing to do")
     if entrant.options.seeds and not (setup.can_be_scored and setup.scored_tasks("heldout")):
         raise UserError(
             "eval: a verdict needs held-out tasks with answers, and limits above 0. compare.seeds=0 only searches"

@@ -13,7 +13,7 @@ from harness.runs.folder import RunFolder
 
 log = logging.getLogger(__name__)
 
-_POLL_SECONDS = 1
+_POLL_SECONDS = 2
 _REST_PER_REPORT = 100
 _LEAST_SECONDS_BETWEEN_REPORTS = 20
 
