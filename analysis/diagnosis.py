@@ -68,8 +68,8 @@ def findings(mixture: Mixture, flips: Flips) -> list[Finding]:
 def _drops(mixture: Mixture, requested: pd.DataFrame) -> Iterator[Finding]:
     causes = defaultdict(list)
     for drop in mixture.drops.to_dict("records"):
-        count = "all" if drop["share"] == 1 else f"{drop['dropped']:,} of"
-        causes[drop["arm"], drop["objective"]].append(f"{count} {drop['opened']:,} routes: {drop['meaning']}")
+        count = f"{drop['dropped']:,} of {drop['opened']:,} routes"
+        causes[drop["arm"], drop["objective"]].append(f"{count}: {drop['meaning']}")
     for verb, rank, rows in (
         ("never trained on", Rank.UNTRAINED, requested[requested["submitted"] == 0]),
         ("dropped some", Rank.DROPS, requested[(requested["submitted"] > 0) & (requested["dropped"] > 0)]),

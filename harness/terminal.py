@@ -14,8 +14,10 @@ def printable(text: str) -> str:
 
 
 def paragraph(text: str, width: int, bullet: str = "") -> str:
-    indents = {"initial_indent": bullet, "subsequent_indent": " " * len(bullet)}
-    return textwrap.fill(printable(text), width, break_on_hyphens=False, **indents)  # type: ignore[arg-type]
+    indent = " " * len(bullet)
+    return textwrap.fill(
+        printable(text), width, initial_indent=bullet, subsequent_indent=indent, break_on_hyphens=False
+    )
 
 
 def plain_table(header: Sequence[str], rows: Sequence[Sequence[str]], width: int, wrapping: Sequence[str]) -> str:

@@ -26,6 +26,8 @@ SLOWEST_FILES = [
     "resume",
     "serve",
     "failures",
+    "page",
+    "compare",
     "config",
     "wandb",
     "turns",

@@ -10,6 +10,7 @@ from support import adapter_of, composed, description, harness, quick, read_json
 
 from harness import api
 from harness.analysis.costs import Costs
+from harness.analysis.mixture import Mixture
 from harness.analysis.outcomes import Outcomes
 from harness.analysis.verdict import verdict
 from harness.errors import UserError
@@ -84,7 +85,8 @@ def test_the_verdict_names_what_a_gain_cost(tmp_path):
     outcomes = Outcomes(api.load(tmp_path))
     assert Costs(outcomes).further["p"].tolist() == pytest.approx([2 * 0.5**20])
     assert any(
-        line.startswith("On other, which no arm trained on, a changed by -100.0 [") for line in verdict(outcomes)
+        line.startswith("On other, which no arm trained on, a changed by -100.0 [")
+        for line in verdict(Mixture(outcomes))
     )
 
 

@@ -102,7 +102,7 @@ def test_runs_of_different_verifiers_are_neither_pooled_nor_compared():
     assert run("task.verifier=check.py:check", "seed=1") == 0
     assert run("task.verifier=check.py:check", "arm=sft_only") == 0
     assert pd.read_csv("out/report/results.csv")["seeds"].tolist() == [1, 1, 1]
-    assert pd.read_csv("out/report/comparisons.csv").empty
+    assert not Path("out/report/comparisons.csv").exists()
 
 
 def test_a_verifier_that_reads_a_file_grades_the_cold_replies_again():

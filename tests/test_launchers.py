@@ -71,7 +71,7 @@ def test_a_comparison_through_submitit_equals_the_local_one(llama, tmp_path):
     options = ["arm=grpo", "compare.lrs=[0.001,0.01,0.03]", "compare.seeds=1", "train.steps=2"]
     for name, launcher in (("here", "pack"), ("sent", "pack_submitit_local")):
         own = [each for each in quick(llama, tmp_path / name) if not each.startswith("train.lr")]
-        assert warm_harness_process("compare", *own, *options, f"hydra/launcher={launcher}").wait(300) == 0
+        assert harness("compare", *own, *options, f"hydra/launcher={launcher}") == 0
     assert len(list((tmp_path / "sent").rglob("*_result.pkl"))) > 1
     for file in ("compare.json", "report/results.csv"):
         assert (tmp_path / "sent" / file).read_text() == (tmp_path / "here" / file).read_text()

@@ -29,7 +29,7 @@ def test_changes_are_paired_by_task_and_cover_seeds_and_tasks(tmp_path):
     expected |= {"delta_low": change.low, "delta_high": change.high}
     assert results.loc["a", list(expected)].to_dict() == pytest.approx(expected, abs=1e-5)
     assert "1: 3/3" in markdown
-    assert "a never trained on coh (all 3 routes: the judge gave no critique)" in markdown
+    assert "a never trained on coh (3 of 3 routes: the judge gave no critique)" in markdown
     assert "one seed" not in markdown
 
 

@@ -15,6 +15,7 @@ from transformers import AutoTokenizer
 from trl import GRPOConfig, GRPOTrainer
 
 from harness import api
+from harness.analysis.mixture import Mixture
 from harness.analysis.outcomes import Outcomes
 from harness.analysis.verdict import verdict
 from harness.config import TaskOptions
@@ -262,7 +263,7 @@ def hacked(llama, tmp_path_factory):
 
 def test_the_report_says_when_the_reward_rose_and_accuracy_did_not(hacked):
     out, _ = hacked
-    lines = verdict(Outcomes(api.load(out)))
+    lines = verdict(Mixture(Outcomes(api.load(out))))
     assert lines[0] == "grpo did not beat the cold model by more than noise."
     assert any(line.startswith("grpo’s reward rose by +0.") and "its accuracy did not" in line for line in lines)
     [result] = api.results(api.load(out)).to_dict("records")

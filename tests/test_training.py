@@ -56,7 +56,7 @@ class TestSchedules:
         ledger = rows(tmp_path / "default-seed0", "ledger")
         assert {(row["step"], row["weight"]) for row in ledger if row["objective"] == "coh"} == {(1, 1), (2, 0.5)}
         assert harness("run", *fading, "train.steps=4") == 2
-        assert "stretch over the whole run" in capsys.readouterr().err
+        assert "arm.schedule depend on it" in capsys.readouterr().err
 
     def test_any_arm_takes_an_anchor_by_its_weight_alone(self, llama, tmp_path):
         assert harness("run", *quick(llama, tmp_path), "arm=ttrl", "judge=verifier", "+arm.weights.entropy=0.1") == 0

@@ -67,7 +67,7 @@ function plot(curves, {forPaper = false} = {}) {
     layout: {
       xaxis: axis("step"),
       yaxis: {...axis(title()), type: byId("log").checked ? "log" : "linear", hoverformat: ".4~g"},
-      showlegend: isWide, hovermode: curves.length > 16 ? "closest" : "x unified", hoverlabel: {namelength: -1},
+      showlegend: isWide, hovermode: curves.length > 16 ? "closest" : "x unified", hoverdistance: -1, hoverlabel: {namelength: -1},
       margin: {l: 50, r: 10, t: 24, b: 40}, font: {color: ink}, paper_bgcolor: paper, plot_bgcolor: paper,
     },
     config: {responsive: true, displayModeBar: false},

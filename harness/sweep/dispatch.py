@@ -15,7 +15,7 @@ from dataclasses import dataclass, field, replace
 from importlib import import_module
 from itertools import cycle
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest.mock import patch
 
 from harness.errors import UserError, require
@@ -57,12 +57,21 @@ def train_here(groups: Sequence[Sequence[Placed]]) -> None:
         train_on_one_model(group)
 
 
+class PackedRun(NamedTuple):
+    """A `Placed`, with plain settings for its setup."""
+
+    path: Path
+    settings: dict[str, Any]
+    position: int
+    siblings: Sequence[str]
+    rung: int | None
+
+
 @dataclass(frozen=True)
 class PackJob:
     """Plain settings, so that it travels light."""
 
-    runs: Sequence[tuple[Path, dict[str, Any], int, Sequence[str], int | None]]
-    """Each one's path and settings, and the fields of `Placed` that follow its description."""
+    runs: Sequence[PackedRun]
     folder: Path
     import_paths: Sequence[str]
     own_paths: tuple[str, ...]
@@ -80,7 +89,7 @@ class PackJob:
         logging.basicConfig(format="%(message)s")
         logging.getLogger("harness").setLevel(logging.INFO)
         # Described anew, since a job may wait in a queue while its files change.
-        setups = [Setup.of(settings) for _, settings, *_ in self.runs]
+        setups = [Setup.of(run.settings) for run in self.runs]
         setups = [replace(setup, import_paths=self.own_paths, command=self.command) for setup in setups]
         for setup in setups:
             check_ready(setup)
@@ -94,7 +103,9 @@ class PackJob:
                 "To train on the CPU, set model.device=cpu"
             )
         runs = zip(self.runs, setups, describe_runs(setups), strict=True)
-        train_here([[Placed(path, setup, about, *place) for (path, _, *place), setup, about in runs]])  # type: ignore[arg-type]
+        train_here(
+            [[Placed(run.path, setup, about, run.position, run.siblings, run.rung) for run, setup, about in runs]]
+        )
 
     def checkpoint(self) -> Any:
         """submitit calls this on pre-emption or at the time limit, and requeues what it returns."""
@@ -107,7 +118,10 @@ def _jobs(groups: Sequence[Sequence[Placed]], runs_per_pack: int) -> list[PackJo
     packs = [group[start : start + runs_per_pack] for group in groups for start in range(0, len(group), runs_per_pack)]
     return [
         PackJob(
-            [(run.path, dataclasses.asdict(run.setup.config), run.position, run.siblings, run.rung) for run in pack],
+            [
+                PackedRun(run.path, dataclasses.asdict(run.setup.config), run.position, run.siblings, run.rung)
+                for run in pack
+            ],
             Path.cwd(),
             sys.path,
             pack[0].setup.import_paths,
@@ -133,8 +147,8 @@ def _collect(jobs: Sequence[PackJob], results: Sequence[Any]) -> None:
             result()
         except Exception as error:
             cause = (str(error).strip() or type(error).__name__).splitlines()[-1]
-            log.error("The pack of %s failed: %s", job.runs[0][0].name, cause)
-            if not any(RunFolder(path).description for path, *_ in job.runs):
+            log.error("The pack of %s failed: %s", job.runs[0].path.name, cause)
+            if not any(RunFolder(run.path).description for run in job.runs):
                 mistakes.append(cause)
     if mistakes and len(mistakes) == len(jobs):
         raise UserError(f"no pack could start: {mistakes[0]}")

@@ -47,7 +47,7 @@ class Entrant:
         return [replace(setup, config=replace(setup.config, seed=seed)) for seed in seeds]
 
     def _at(self, point: Point, changes: Mapping[str, Any]) -> Setup:
-        settings = dataclasses.asdict(self.setup.config) | {"compare": None}
+        settings = dataclasses.asdict(replace(self.setup.config, compare=None))
         for key, value in (point | dict(changes)).items():
             _assign(settings, key, value)
         train = settings["train"]
@@ -65,9 +65,9 @@ def _assign(settings: dict[str, Any], key: str, value: Any) -> None:
     *parents, name = key.split(".")
     section = settings
     for parent in parents:
-        section = section.get(parent)  # type: ignore[assignment]
-        if not isinstance(section, dict):
+        if not isinstance(section.get(parent), dict):
             raise UserError(f"compare.search: {key} is not a config key")
+        section = section[parent]
     section[name] = value
 
 

@@ -6,7 +6,6 @@ peaks early, so the winner is picked by where its curve is heading.
 
 from collections import defaultdict
 from collections.abc import Sequence
-from itertools import pairwise
 from statistics import fmean
 
 from harness.runs.contest import Trial
@@ -38,7 +37,7 @@ def survivors(trials: Sequence[Trial], *, is_last: bool) -> list[Trial]:
     by_other_settings = defaultdict(list)
     for trial in scored:
         by_other_settings[repr(trial.settings | {"train.lr": None})].append(trial)
-    teams = [team for own in by_other_settings.values() for team in list(pairwise(own)) or [own]]
+    teams = [own[start : start + 2] for own in by_other_settings.values() for start in range(max(1, len(own) - 1))]
     teams.sort(key=lambda team: -fmean(map(_outlook, team)))
     in_order = {id(trial): trial for team in teams for trial in sorted(team, key=lambda trial: -_outlook(trial))}
     return list(in_order.values())[: field_sizes(len(trials), 2)[1]]
