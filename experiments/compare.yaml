@@ -11,4 +11,4 @@ sampling:
 eval:
   every: 0
   validation_limit: 80
-  heldout_limit: 300
+  heldout_limit: 200

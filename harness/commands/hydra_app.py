@@ -120,7 +120,8 @@ def register_configs() -> None:
 def run_command(name: str, command: Command, arguments: Sequence[str], config_name: str = "config") -> None:
     register_configs()
     typed = shlex.join(["harness", name, *arguments])
-    arguments = for_hydra(["-m", *arguments] if config_name == "compare" else arguments)
+    only_shows = any(argument.partition("=")[0] in ("--cfg", "-c", "--info", "-i") for argument in arguments)
+    arguments = for_hydra(["-m", *arguments] if config_name == "compare" and not only_shows else arguments)
     # A user's own classes may lie in the working folder, or beside their configs.
     folders = [".", *(after for before, after in pairwise(arguments) if before in ("--config-dir", "-cd"))]
     folders += [item.partition("=")[2] for item in arguments if item.startswith("--config-dir=")]

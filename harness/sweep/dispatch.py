@@ -102,10 +102,11 @@ class PackJob:
                 f"hydra/launcher: the pack asked for a GPU, and PyTorch finds none on {platform.node()}. "
                 "To train on the CPU, set model.device=cpu"
             )
-        runs = zip(self.runs, setups, describe_runs(setups), strict=True)
-        train_here(
-            [[Placed(run.path, setup, about, run.position, run.siblings, run.rung) for run, setup, about in runs]]
-        )
+        pack = [
+            Placed(run.path, setup, about, run.position, run.siblings, run.rung)
+            for run, setup, about in zip(self.runs, setups, describe_runs(setups), strict=True)
+        ]
+        train_here([pack])
 
     def checkpoint(self) -> Any:
         """submitit calls this on pre-emption or at the time limit, and requeues what it returns."""
