@@ -12,3 +12,5 @@ eval:
   every: 0
   validation_limit: 80
   heldout_limit: 200
+compare:
+  seeds: 4

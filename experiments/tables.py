@@ -119,6 +119,17 @@ def gym(mixture: Mixture) -> Display:
     return Display.of(mixture.outcomes.results, columns)
 
 
+def compare(mixture: Mixture) -> Display:
+    contest = mixture.outcomes.sweep.contest
+    assert contest
+    rates = {arm: search.winner["train.lr"] for arm, search in contest.arms.items() if search.winner}
+    best = mixture.outcomes.results.sort_values("accuracy")["arm"].iloc[-1]
+    columns: dict[str, Cell] = {"arm": _ARM, "lr": lambda row: f"{rates[row['arm']]:g}"}
+    columns |= {"rollouts": shown("rollouts", "{:,.0f}"), **CHANGE, **_HOLM}
+    columns[f"{best}'s lead"] = _lead(mixture, lambda _: best, _ARM)
+    return Display.of(mixture.outcomes.results, columns)
+
+
 TABLES: dict[str, Callable[[Mixture], Display]] = {
     "mixture": mixtures,
     "definitions": definitions,
@@ -129,5 +140,6 @@ TABLES: dict[str, Callable[[Mixture], Display]] = {
     "recommended_360m": recommended,
     "baselines": baselines,
     "gym": gym,
+    "compare": compare,
 }
 """By the experiment's folder."""

@@ -94,11 +94,11 @@ def read_table(run: Path, table: str, *, is_closed: bool, start: int = 0) -> Ite
             first_number += len(lines)
 
 
-def flat(row: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flat(row: Mapping[str, Any], prefix: str = "", separator: str = "/") -> Iterator[tuple[str, Any]]:
     """A row's cells, with nested ones named as in `losses/sft`."""
     for key, value in row.items():
         if isinstance(value, dict):
-            yield from flat(value, f"{prefix}{key}/")
+            yield from flat(value, prefix + key + separator, separator)
         else:
             yield prefix + key, value
 

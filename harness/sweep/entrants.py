@@ -1,7 +1,7 @@
 """The runs of a comparison: each arm at every point of one grid, and later at its winner, on one budget of rollouts."""
 
 import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -12,7 +12,7 @@ from hydra.core.hydra_config import HydraConfig
 from harness.config import CompareConfig, Config
 from harness.errors import UserError, require
 from harness.runs.contest import written
-from harness.runs.folder import SEARCH
+from harness.runs.folder import SEARCH, flat
 from harness.setup import Setup
 from harness.sweep.placement import variant_labels
 
@@ -75,19 +75,11 @@ def _rollouts_per_step(config: Config) -> int:
     return config.train.prompts_per_step * config.sampling.k
 
 
-def _leaves(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in node.items():
-        if isinstance(value, Mapping):
-            yield from _leaves(value, f"{prefix}{name}.")
-        else:
-            yield prefix + name, value
-
-
 def grid_of(options: CompareConfig) -> dict[str, list[Any]]:
     """By key, its values. Numbers rise."""
     grid: dict[str, list[Any]] = {"train.lr": sorted(set(options.lrs))}
     size = len(grid["train.lr"])
-    for key, values in _leaves(options.search):
+    for key, values in flat(options.search, separator="."):
         if key in _SET_BY_OTHER_KEYS:
             raise UserError(f"compare.search: {key} is set by {_SET_BY_OTHER_KEYS[key]}")
         is_searchable = key.partition(".")[0] in _SEARCHABLE and "." in key
