@@ -12,6 +12,7 @@ from support import adapter_of, description, harness, quick, relative_error, row
 from harness import api
 from harness.runs.contest import Trial, read_contest
 from harness.runs.folder import RunFolder
+from harness.runs.scoring import validation_error
 from harness.sweep import halving
 from harness.training import checkpoints
 from harness.training.run import Run
@@ -194,6 +195,16 @@ def test_arms_with_unequal_chances_never_share_a_report(overrides, message, done
     assert RunFolder(runs_in(done)[0]).status == "finished"
 
 
+def test_the_margin_is_the_latest_validation_scores_standard_error():
+    evals = [{"split": "validation", "step": n // 100, "grade": "correct" if n >= 180 else "wrong"} for n in range(200)]
+    assert validation_error(evals) == pytest.approx((0.2 * 0.8 / 100) ** 0.5)
+
+
+def test_run_refuses_a_comparisons_settings(llama, tmp_path, capsys):
+    assert harness("run", "experiment=compare", *quick(llama, tmp_path)) == 2
+    assert "`harness compare`" in capsys.readouterr().err
+
+
 def trials(*curves):
     return [Trial(settings={"train.lr": 10.0**n}, scores=list(curve)) for n, curve in enumerate(curves)]
 
@@ -201,17 +212,17 @@ def trials(*curves):
 @given(st.lists(st.none() | st.sampled_from([0.1, 0.3, 0.5]), min_size=1, max_size=30))
 def test_halving_keeps_as_many_as_planned_and_none_without_a_score(scores):
     field = trials(*([score] for score in scores))
-    kept = halving.survivors(field, is_last=False)
+    kept = halving.survivors(field)
     scored = sum(score is not None for score in scores)
     assert len(kept) == min(scored, halving.field_sizes(len(scores), 2)[1])
     assert all(trial.scores[-1] is not None for trial in kept)
-    assert len(halving.survivors(field, is_last=True)) == min(scored, 1)
+    assert len(halving.winners(field, 0.05)) == min(scored, 1)
 
 
 def test_a_lucky_rate_does_not_go_on_alone_and_one_that_has_peaked_does_not_win():
     field = trials([0.33], [0.26], [0.31], [0.32], [0.1])
-    assert [field.index(trial) for trial in halving.survivors(field, is_last=False)] == [3, 2]
+    assert [field.index(trial) for trial in halving.survivors(field)] == [3, 2]
     rising, peaked = trials([0.43, 0.51], [0.54, 0.54])
-    assert halving.survivors([rising, peaked], is_last=True) == [rising]
+    assert [halving.winners([rising, peaked], margin) for margin in (0.05, 0.02)] == [[rising], [peaked]]
     assert halving.edges(peaked, [rising, peaked]) == {"train.lr": "highest"}
     assert halving.edges(field[2], field) == {}

@@ -14,6 +14,7 @@ from harness.commands.run import final_score, raise_failures, report, train
 from harness.errors import RunsFailed, UserError
 from harness.runs.contest import Contest, Search, Trial, read_contest, written
 from harness.runs.folder import CONTEST, RunFolder, locked
+from harness.runs.scoring import validation_error
 from harness.setup import Setup
 from harness.sweep import halving
 from harness.sweep.checks import checked_runs
@@ -141,7 +142,7 @@ def _search(comparison: Comparison, dispatch: Dispatch) -> dict[str, Search]:
         _climb(climbing, share, dispatch)
         for own in remaining:
             trials = [candidate.trial for candidate in own]
-            kept = halving.survivors(trials, is_last=number == len(rungs))
+            kept = halving.winners(trials, _margin(own, share)) if number == len(rungs) else halving.survivors(trials)
             for trial in trials:
                 if not trial.fate and trial not in kept:
                     trial.fate = "lost"
@@ -155,6 +156,12 @@ def _search(comparison: Comparison, dispatch: Dispatch) -> dict[str, Search]:
             searches[entrant.label] = Search(trials=trials, winner=winner.settings, edges=halving.edges(winner, trials))
             log.info("%s goes on with %s", entrant.label, ", ".join(written(winner.settings)))
     return searches
+
+
+def _margin(finalists: Sequence[Candidate], share: float) -> float:
+    """0 where they have trained to the end, since nothing is then left to foresee."""
+    scored = [RunFolder(each.run.path) for each in finalists if each.trial.scores[-1] is not None]
+    return 0.0 if share == 1 else max((validation_error(folder.rows("evals")) for folder in scored), default=0.0)
 
 
 def rung_steps(run: Placed, share: float) -> int:

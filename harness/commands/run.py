@@ -6,7 +6,7 @@ from pathlib import Path
 
 from harness.commands.board import Board
 from harness.config import WandbConfig
-from harness.errors import RunsFailed
+from harness.errors import RunsFailed, UserError
 from harness.runs.folder import RunFolder
 from harness.runs.scoring import validation_score
 from harness.setup import Setup
@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 
 def run_sweep(setups: Sequence[Setup], dispatch: Dispatch = train_here) -> list[float | None]:
     """Each run's score on the validation split: its accuracy, or its mean reward where that is all the task gives."""
+    if setups[0].config.compare:
+        raise UserError("compare: these settings are for `harness compare`")
     refuse_dead_arms(setups)
     placed, unfinished = checked_runs(setups, runs_here=dispatch is train_here)
     runs = {run.path: run for run in placed}

@@ -3,7 +3,7 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from statistics import fmean
+from statistics import fmean, pstdev
 from typing import Any
 
 from harness.records import Grade, Judgement
@@ -59,6 +59,13 @@ def leading_score(rows: Sequence[Row]) -> float:
     """What a choice between adapters goes by: the reward, unless there is a ground truth apart from it."""
     has_truth_apart = "rewards" in rows[0] and rows[0].get("graded_by") != "reward"
     return accuracy(rows) if has_truth_apart else mean_reward(rows)
+
+
+def validation_error(evals: Iterable[Row]) -> float:
+    """The standard error of the latest validation score."""
+    rows = [row for row in evals if row["split"] == "validation"]
+    scores = [leading_score([row]) for row in rows if row["step"] == rows[-1]["step"]]
+    return pstdev(scores) / math.sqrt(len(scores))
 
 
 def validation_score(evals: Iterable[Row], step: int) -> float | None:

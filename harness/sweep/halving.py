@@ -1,7 +1,7 @@
 """Which candidates of a search go on. It is successive halving, with two changes for what short runs get wrong.
 
 Early scores are mostly noise, so neighbouring learning rates are judged together and go on together. And a high rate
-peaks early, so the winner is picked by where its curve is heading.
+peaks early, so it wins only if it leads a lower one by more than a standard error.
 """
 
 from collections import defaultdict
@@ -13,8 +13,6 @@ from harness.sweep.entrants import are_numbers
 
 _RUNGS = [0.25, 0.5]
 _CUT = 3
-_GAIN_TO_COME = 0.5
-"""Over a run's second half, as a share of the gain between the rungs."""
 
 
 def rungs(candidates: int, *, halves: bool) -> list[float]:
@@ -29,23 +27,31 @@ def field_sizes(candidates: int, rung_count: int) -> list[int]:
     return [candidates, min(candidates, max(2, candidates // _CUT))][:rung_count]
 
 
-def survivors(trials: Sequence[Trial], *, is_last: bool) -> list[Trial]:
-    """Of trials in the grid's order, in which the rate rises. A tie goes to the lower rate."""
-    scored = [trial for trial in trials if trial.scores[-1] is not None]
-    if is_last:
-        return sorted(scored, key=lambda trial: -_outlook(trial))[:1]
+def survivors(trials: Sequence[Trial]) -> list[Trial]:
+    """Of the first rung. The trials are in the grid's order, in which the rate rises."""
     by_other_settings = defaultdict(list)
-    for trial in scored:
+    for trial in _scored(trials):
         by_other_settings[repr(trial.settings | {"train.lr": None})].append(trial)
     teams = [own[start : start + 2] for own in by_other_settings.values() for start in range(max(1, len(own) - 1))]
-    teams.sort(key=lambda team: -fmean(map(_outlook, team)))
-    in_order = {id(trial): trial for team in teams for trial in sorted(team, key=lambda trial: -_outlook(trial))}
+    teams.sort(key=lambda team: -fmean(map(_score, team)))
+    in_order = {id(trial): trial for team in teams for trial in sorted(team, key=lambda trial: -_score(trial))}
     return list(in_order.values())[: field_sizes(len(trials), 2)[1]]
 
 
-def _outlook(trial: Trial) -> float:
-    scores = [score for score in trial.scores if score is not None]
-    return round(scores[-1] + _GAIN_TO_COME * (scores[-1] - scores[0]), 12)
+def winners(trials: Sequence[Trial], margin: float) -> list[Trial]:
+    """One, if any has a score: the best at the lowest rate that comes within `margin` of the best of all."""
+    scored = _scored(trials)
+    best = max(map(_score, scored), default=0)
+    close = [trial for trial in scored if _score(trial) >= best - margin]
+    return sorted(close, key=lambda trial: (trial.settings["train.lr"], -_score(trial)))[:1]
+
+
+def _scored(trials: Sequence[Trial]) -> list[Trial]:
+    return [trial for trial in trials if trial.scores[-1] is not None]
+
+
+def _score(trial: Trial) -> float:
+    return trial.scores[-1] or 0.0
 
 
 def edges(winner: Trial, trials: Sequence[Trial]) -> dict[str, str]:
