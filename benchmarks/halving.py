@@ -2,13 +2,15 @@
 
 Each trial has a seed and logic tasks of its own. Where the two choose differently, both choices are scored at the end
 of the grid's own runs: on validation, which the grid picked its best from, and on tasks that neither has seen.
+The grid goes on from the search's checkpoints, and is charged for the steps before them and none of their evaluations.
 """
 
 import argparse
 import json
-import resource
+import shutil
 import subprocess
 import sys
+import time
 from pathlib import Path
 from statistics import fmean
 
@@ -19,11 +21,14 @@ UNSEEN_TASKS = 300
 
 
 def harness_seconds(*arguments: str) -> float:
-    """Of CPU time, which a shared machine's pauses leave out."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    began = time.perf_counter()
     subprocess.run([sys.executable, "-m", "harness", *arguments], check=True, stdout=subprocess.DEVNULL)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return time.perf_counter() - began
+
+
+def training_seconds(out: Path) -> float:
+    steps = (row for run in run_folders(out) for row in run.rows("steps"))
+    return sum(sum(row["seconds"].values()) / row["pack_size"] for row in steps)
 
 
 def unseen_accuracy(grid: Path, arm: str, rate: float) -> float:
@@ -38,7 +43,7 @@ def unseen_accuracy(grid: Path, arm: str, rate: float) -> float:
     return fmean(json.loads(line)["grade"] == "correct" for line in file.read_text().splitlines())
 
 
-def trial(out: Path, arms: str, seed: int) -> None:
+def trial(out: Path, arms: str, seed: int, *, from_scratch: bool) -> None:
     halved, grid = (out / f"{name}-{seed}" for name in ("halving", "grid"))
     search = [
         "compare",
@@ -50,7 +55,11 @@ def trial(out: Path, arms: str, seed: int) -> None:
         "compare.seeds=0",
     ]
     quick = harness_seconds(*search, f"out={halved}")
-    whole = harness_seconds(*search, f"out={grid}", "compare.halving=false")
+    whole = 0.0
+    if not from_scratch:
+        shutil.copytree(halved, grid)
+        whole = training_seconds(grid)
+    whole += harness_seconds(*search, f"out={grid}", "compare.halving=false")
     print(f"seed {seed}: {quick:.0f} s against {whole:.0f} s, which is {quick / whole:.0%}", flush=True)
     for arm, full in read_contest(grid).arms.items():
         rates = [own.winner["train.lr"] for own in (read_contest(halved).arms[arm], full)]
@@ -66,9 +75,12 @@ def main() -> None:
     parser.add_argument("out", type=Path, help="a new folder")
     parser.add_argument("--arms", default="rloo,dpo,sft_reference")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 10, 20])
+    parser.add_argument(
+        "--from-scratch", action="store_true", help="train the grid anew, which takes half as long again"
+    )
     options = parser.parse_args()
     for seed in options.seeds:
-        trial(options.out, options.arms, seed)
+        trial(options.out, options.arms, seed, from_scratch=options.from_scratch)
 
 
 if __name__ == "__main__":

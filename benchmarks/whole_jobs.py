@@ -16,7 +16,7 @@ from harness import api
 from harness.runs.folder import run_folders
 
 TUTORIAL = Path(__file__).parent.parent / "examples/tutorial"
-SHORT = ["train.steps=3", "sampling.max_new_tokens=24", "eval.limit=0", "wandb.mode=disabled"]
+SHORT = ["train.steps=2", "sampling.max_new_tokens=24", "eval.limit=0", "wandb.mode=disabled"]
 ARMS = "grpo dr_grpo dapo gspo cispo rloo maxrl nsr dpo dft self_distill sft_reference".split()
 
 

@@ -1,5 +1,7 @@
 # `harness compare`. Its own keys are in harness/config.py.
 defaults:
   - config
-  - compare_schema@compare
   - _self_
+
+# Brings in the defaults, and leaves what an experiment sets.
+compare: {}

@@ -101,6 +101,8 @@ def test_a_candidate_that_waited_at_the_rungs_is_the_run_that_never_did(done, ll
 def test_its_config_can_be_shown(capsys):
     assert harness("compare", "--cfg", "job", "compare.lrs=0.1,0.2") == 0
     assert "lrs:\n  - 0.1\n  - 0.2" in capsys.readouterr().out
+    assert harness("compare", "--cfg", "job", "experiment=compare") == 0
+    assert "seeds: 4\n  rollouts: null" in capsys.readouterr().out
 
 
 class Crash(BaseException):

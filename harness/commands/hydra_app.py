@@ -23,7 +23,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from harness.commands.overrides import for_hydra
-from harness.config import CompareConfig, Config, ServeConfig
+from harness.config import Config, ServeConfig
 from harness.errors import RunsFailed, UserError
 from harness.setup import Setup, explain, settings_of
 from harness.user_calls import Exited, exit_as_error
@@ -104,7 +104,6 @@ def register_configs() -> None:
     store = ConfigStore.instance()
     store.store(name="schema", node=Config)
     store.store(name="serve_schema", node=ServeConfig)
-    store.store(name="compare_schema", node=CompareConfig)
     store.store(group="hydra/launcher", name="pack", node={"_target_": "hydra_plugins.harness_pack.PackLauncher"})
     for name, launcher in _DISTRIBUTED_LAUNCHERS.items():
         store.store(group="hydra/launcher", name=name, node=launcher)
