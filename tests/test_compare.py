@@ -10,7 +10,8 @@ from hypothesis import strategies as st
 from support import adapter_of, description, harness, quick, relative_error, rows
 
 from harness import api
-from harness.runs.contest import Trial, read_contest
+from harness.analysis.standing import search_sentences
+from harness.runs.contest import Contest, Search, Trial, read_contest
 from harness.runs.folder import RunFolder
 from harness.runs.scoring import validation_error
 from harness.sweep import halving
@@ -195,6 +196,13 @@ def test_arms_with_unequal_chances_never_share_a_report(overrides, message, done
     assert harness("compare", *options(llama, done, *overrides)) == 2
     assert message in capsys.readouterr().err
     assert RunFolder(runs_in(done)[0]).status == "finished"
+
+
+@pytest.mark.parametrize(("cold", "is_said"), [(0.45, True), (0.4, False)])
+def test_the_verdict_says_when_a_search_saw_no_gain_to_choose_by(cold, is_said):
+    search = Search(trials=trials([0.44, 0.42], [0.41, 0.41], [0.5]), winner={"train.lr": 1}, edges={}, cold_score=cold)
+    contest = Contest(grid={}, rollouts=8, rungs=[0.25, 0.5], seed=0, arms={"a": search})
+    assert ("try compare.halving=false" in " ".join(search_sentences(contest))) == is_said
 
 
 def test_the_margin_is_the_latest_validation_scores_standard_error():

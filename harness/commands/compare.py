@@ -14,7 +14,7 @@ from harness.commands.run import final_score, raise_failures, report, train
 from harness.errors import RunsFailed, UserError
 from harness.runs.contest import Contest, Search, Trial, read_contest, written
 from harness.runs.folder import CONTEST, RunFolder, locked
-from harness.runs.scoring import validation_error
+from harness.runs.scoring import validation_error, validation_score
 from harness.setup import Setup
 from harness.sweep import halving
 from harness.sweep.checks import checked_runs
@@ -147,15 +147,20 @@ def _search(comparison: Comparison, dispatch: Dispatch) -> dict[str, Search]:
                 if not trial.fate and trial not in kept:
                     trial.fate = "lost"
             own[:] = [candidate for candidate in own if candidate.trial in kept]
-    searches = {}
-    for entrant, tried, left in zip(comparison.entrants, comparison.candidates, remaining, strict=True):
-        trials = [candidate.trial for candidate in tried]
-        searches[entrant.label] = Search(trials=trials, winner=None, edges={})
-        for winner in (candidate.trial for candidate in left):
-            winner.fate = "won"
-            searches[entrant.label] = Search(trials=trials, winner=winner.settings, edges=halving.edges(winner, trials))
-            log.info("%s goes on with %s", entrant.label, ", ".join(written(winner.settings)))
-    return searches
+    outcomes = zip(comparison.entrants, comparison.candidates, remaining, strict=True)
+    return {entrant.label: _outcome(entrant.label, tried, left) for entrant, tried, left in outcomes}
+
+
+def _outcome(label: str, tried: Sequence[Candidate], left: Sequence[Candidate]) -> Search:
+    trials = [candidate.trial for candidate in tried]
+    if not left:
+        return Search(trials=trials, winner=None, edges={})
+    [winner] = left
+    winner.trial.fate = "won"
+    log.info("%s goes on with %s", label, ", ".join(written(winner.trial.settings)))
+    cold_score = validation_score(RunFolder(winner.run.path).rows("evals"), 0)
+    edges = halving.edges(winner.trial, trials)
+    return Search(trials=trials, winner=winner.trial.settings, edges=edges, cold_score=cold_score)
 
 
 def _margin(finalists: Sequence[Candidate], share: float) -> float:

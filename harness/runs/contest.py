@@ -24,6 +24,14 @@ class Search(BaseModel):
     winner: dict[str, Any] | None
     edges: dict[str, str]
     """The keys whose winning value is the grid's `lowest` or `highest`."""
+    cold_score: float | None = None
+
+    @property
+    def found_no_gain(self) -> bool:
+        """Among the candidates that got furthest. The choice then says only which did the least harm."""
+        furthest = max(len(trial.scores) for trial in self.trials)
+        scores = [trial.scores[-1] for trial in self.trials if len(trial.scores) == furthest > 0]
+        return self.cold_score is not None and all(score is None or score <= self.cold_score for score in scores)
 
 
 class Contest(BaseModel):
