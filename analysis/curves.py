@@ -2,9 +2,10 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Sequence
-from statistics import fmean
+from collections.abc import Iterable
 from typing import Any
+
+import numpy as np
 
 from harness.runs.measures import measures
 
@@ -20,17 +21,17 @@ def curve_data(sweep: Sweep) -> dict[str, Any]:
     runs = sweep.runs.to_dict("records")
     curves = list(map(_curves, runs))
     longest = max(_FEWEST_IN_A_CURVE, _MOST_POINTS // max(1, sum(map(len, curves))))
-    axes: dict[tuple[float, ...], int] = {}
+    axes: dict[tuple[int, ...], int] = {}
     encoded = []
     for run, own in zip(runs, curves, strict=True):
         shortened = {
-            name: (axes.setdefault(_thinned(list(curve), longest), len(axes)), _thinned(list(curve.values()), longest))
+            name: (axes.setdefault(tuple(curve), len(axes)), _thinned(curve.values(), longest))
             for name, curve in own.items()
         }
         encoded.append({"arm": run["arm"], "seed": run["seed"], "counts": not run["left_out"], "curves": shortened})
     return {
         "runs": encoded,
-        "steps": list(axes),
+        "steps": [_thinned(steps, longest) for steps in axes],
         "measures": sorted({name for own in curves for name in own}),
         "thinned_to": longest if any(len(curve) > longest for own in curves for curve in own.values()) else None,
     }
@@ -48,9 +49,11 @@ def _curves(run: dict[Any, Any]) -> dict[str, dict[int, float]]:
     return curves
 
 
-def _thinned(values: Sequence[float], longest: int) -> tuple[float, ...]:
-    """At most so many means of neighbours, rounded."""
-    size = math.ceil(len(values) / longest)
-    if size > 1:
-        values = [fmean(values[start : start + size]) for start in range(0, len(values), size)]
-    return tuple(int(value) if value.is_integer() or abs(value) >= 1e4 else float(f"{value:.5g}") for value in values)
+def _thinned(values: Iterable[float], longest: int) -> list[float]:
+    """At most so many means of neighbours, rounded to five digits."""
+    whole = np.fromiter(values, float)
+    starts = np.arange(0, len(whole), math.ceil(len(whole) / longest))
+    means = np.add.reduceat(whole, starts) / np.diff(starts, append=len(whole))
+    scales = 10.0 ** (4 - np.floor(np.log10(abs(means).clip(1e-16, 1e4))))
+    rounded: list[float] = (np.rint(means * scales) / scales).tolist()
+    return rounded

@@ -17,6 +17,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     paths = [file.parent for file in parser.parse_args().folder.rglob("run.json")]
+    os.environ["TERM"] = "xterm"
     reader, terminal = pty.openpty()
     os.dup2(terminal, sys.stderr.fileno())
     threading.Thread(target=lambda: all(iter(lambda: os.read(reader, 2**16), b"")), daemon=True).start()

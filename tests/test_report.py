@@ -9,6 +9,7 @@ import pandas as pd
 import pytest
 from support import description, harness, rows, write_jsonl, write_run
 
+from harness.analysis import curves
 from harness.analysis.intervals import holm, paired_change
 from harness.analysis.load import load
 from harness.analysis.reasons import meaning
@@ -226,6 +227,15 @@ def test_the_table_for_a_paper_has_the_tasks_and_the_spread_over_seeds(tmp_path)
         write_run(tmp_path / str(seed), seed=seed, cold="111x" * 10, final=final * 10)
     report(tmp_path)
     assert r"a & 2 & 40 & 75.0\% & 37.5\% $\pm$ 17.7 & $-$37.5" in (tmp_path / "report/results.tex").read_text()
+
+
+def test_a_long_curve_is_cut_to_means_of_neighbours(tmp_path, monkeypatch):
+    monkeypatch.setattr(curves, "_MOST_POINTS", 1)
+    write_run(tmp_path / "a", rates=[n / 3e6 for n in range(101)])
+    data = curves.curve_data(load(tmp_path))
+    axis, values = data["runs"][0]["curves"]["correct_rate"]
+    assert data["steps"][axis] == [*range(2, 100, 3), 100.5]
+    assert (values[0], values[-1], data["thinned_to"]) == (3.3333e-7, 3.3167e-5, 50)
 
 
 def test_harm_is_named_as_harm(tmp_path):

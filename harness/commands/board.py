@@ -18,7 +18,7 @@ from harness.runs.variants import labels
 from harness.terminal import paragraph, plain_table, printable
 
 _REST_PER_WORK = 200
-"""Reading and laying out take at most one part in this many of the time."""
+"""Reading and laying out take about one part in this many of the time."""
 _SILENT_SECONDS = 600
 _MOST_WARNINGS = 8
 
@@ -31,6 +31,7 @@ class Board:
         self._printed: set[str] = set()
         self._drawn = Text()
         self._due = 0.0
+        self._last_cost = 0.0
 
     def glances(self) -> list[Glance]:
         self._observers = {path: self._observers.get(path) or Observer(path) for path in self._paths()}
@@ -73,7 +74,10 @@ class Board:
         if monotonic() >= self._due:
             began = thread_time()
             self._drawn = Text(self.table(terminal_width() or 100))
-            self._due = monotonic() + max(1, _REST_PER_WORK * (thread_time() - began))
+            cost = thread_time() - began
+            # The lesser of two, so that catching up once does not freeze the table.
+            self._due = monotonic() + max(1, _REST_PER_WORK * min(cost, self._last_cost))
+            self._last_cost = cost
         return self._drawn
 
     def refresh(self) -> None:
