@@ -8,8 +8,6 @@ import threading
 import time
 from pathlib import Path
 
-from harness.commands.board import Board
-
 SECONDS = 30
 
 
@@ -21,6 +19,8 @@ def main() -> None:
     reader, terminal = pty.openpty()
     os.dup2(terminal, sys.stderr.fileno())
     threading.Thread(target=lambda: all(iter(lambda: os.read(reader, 2**16), b"")), daemon=True).start()
+    from harness.commands.board import Board  # only now, since rich looks for a terminal once
+
     board = Board(lambda: paths)
     began = time.process_time()
     board.table(100)
