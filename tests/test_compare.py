@@ -226,13 +226,15 @@ def test_halving_keeps_as_many_as_planned_and_none_without_a_score(scores):
     scored = sum(score is not None for score in scores)
     assert len(kept) == min(scored, halving.field_sizes(len(scores), 2)[1])
     assert all(trial.scores[-1] is not None for trial in kept)
-    assert len(halving.winners(field, 0.05)) == min(scored, 1)
+    assert len(halving.winners(field, 0.2, 0.05)) == min(scored, 1)
 
 
 def test_a_lucky_rate_does_not_go_on_alone_and_one_that_has_peaked_does_not_win():
     field = trials([0.33], [0.26], [0.31], [0.32], [0.1])
     assert [field.index(trial) for trial in halving.survivors(field)] == [3, 2]
     rising, peaked = trials([0.43, 0.51], [0.54, 0.54])
-    assert [halving.winners([rising, peaked], margin) for margin in (0.05, 0.02)] == [[rising], [peaked]]
+    assert [halving.winners([rising, peaked], 0.3, margin) for margin in (0.05, 0.02)] == [[rising], [peaked]]
+    idle, moving = trials([0.32, 0.35], [0.35, 0.39])
+    assert halving.winners([idle, moving], 0.34, 0.05) == [moving]
     assert halving.edges(peaked, [rising, peaked]) == {"train.lr": "highest"}
     assert halving.edges(field[2], field) == {}

@@ -142,7 +142,7 @@ def _search(comparison: Comparison, dispatch: Dispatch) -> dict[str, Search]:
         _climb(climbing, share, dispatch)
         for own in remaining:
             trials = [candidate.trial for candidate in own]
-            kept = halving.winners(trials, _margin(own, share)) if number == len(rungs) else halving.survivors(trials)
+            kept = _winners(own, share) if number == len(rungs) else halving.survivors(trials)
             for trial in trials:
                 if not trial.fate and trial not in kept:
                     trial.fate = "lost"
@@ -163,10 +163,13 @@ def _outcome(label: str, tried: Sequence[Candidate], left: Sequence[Candidate]) 
     return Search(trials=trials, winner=winner.trial.settings, edges=edges, cold_score=cold_score)
 
 
-def _margin(finalists: Sequence[Candidate], share: float) -> float:
-    """0 where they have trained to the end, since nothing is then left to foresee."""
-    scored = [RunFolder(each.run.path) for each in finalists if each.trial.scores[-1] is not None]
-    return 0.0 if share == 1 else max((validation_error(folder.rows("evals")) for folder in scored), default=0.0)
+def _winners(finalists: Sequence[Candidate], share: float) -> list[Trial]:
+    """There is no margin where they have trained to the end, since nothing is then left to foresee."""
+    evals = [list(RunFolder(each.run.path).rows("evals")) for each in finalists if each.trial.scores[-1] is not None]
+    if not evals:
+        return []
+    margin = 0.0 if share == 1 else max(map(validation_error, evals))
+    return halving.winners([each.trial for each in finalists], validation_score(evals[0], 0) or 0.0, margin)
 
 
 def rung_steps(run: Placed, share: float) -> int:

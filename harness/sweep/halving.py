@@ -1,7 +1,7 @@
 """Which candidates of a search go on. It is successive halving, with two changes for what short runs get wrong.
 
 Early scores are mostly noise, so neighbouring learning rates are judged together and go on together. And a high rate
-peaks early, so it wins only if it leads a lower one by more than a standard error.
+peaks early, so a lower one that is already learning gets the benefit of a standard error.
 """
 
 from collections import defaultdict
@@ -38,12 +38,14 @@ def survivors(trials: Sequence[Trial]) -> list[Trial]:
     return list(in_order.values())[: field_sizes(len(trials), 2)[1]]
 
 
-def winners(trials: Sequence[Trial], margin: float) -> list[Trial]:
-    """One, if any has a score: the best at the lowest rate that comes within `margin` of the best of all."""
+def winners(trials: Sequence[Trial], cold_score: float, margin: float) -> list[Trial]:
+    """One, if any has a score: the lowest rate that is within `margin` of the best, and more than that above the cold
+    model. Where none has learned that much, the best, and of equals the higher rate."""
     scored = _scored(trials)
     best = max(map(_score, scored), default=0)
-    close = [trial for trial in scored if _score(trial) >= best - margin]
-    return sorted(close, key=lambda trial: (trial.settings["train.lr"], -_score(trial)))[:1]
+    if learning := [each for each in scored if _score(each) >= best - margin and _score(each) > cold_score + margin]:
+        return [min(learning, key=lambda trial: (trial.settings["train.lr"], -_score(trial)))]
+    return sorted(scored, key=lambda trial: (_score(trial), trial.settings["train.lr"]))[-1:]
 
 
 def _scored(trials: Sequence[Trial]) -> list[Trial]:
