@@ -1,4 +1,4 @@
-# The search's winner and its two rivals, on held-out tasks that no other experiment scores.
+# `recommended` against GRPO and plain SFT, on held-out tasks that its search never saw.
 hydra:
   mode: MULTIRUN
   sweeper:

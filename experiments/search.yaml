@@ -1,5 +1,4 @@
-# One candidate of the search for `arm=recommended`: scored on validation, and never on the held-out split.
-# experiments/study.sh lists the candidates.
+# A candidate for a tuned arm: scored on validation, and never on the held-out split.
 train:
   steps: 40
   gradient_shares_every: 0

@@ -1,7 +1,6 @@
 """The study's tables, as the manual shows them. Each is a function of one experiment's runs."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -95,12 +94,6 @@ def definitions(mixture: Mixture) -> Display:
 
 
 def routing(mixture: Mixture) -> Display:
-    columns = {"arm": _ARM, "share of the gradient": _trained_on(mixture), **CHANGE, **_LENGTH, **DETECTABLE}
-    columns["original"] = lambda row: _REPORTED[row["arm"].removesuffix("_logged")]
-    return Display.of(mixture.outcomes.results, columns, 2)
-
-
-def routing_on_both(mixture: Mixture) -> Display:
     columns = {"arm": _ARM, **CHANGE, **_HOLM, **DETECTABLE}
     columns["HumanEval+, cold"] = _by_arm(mixture.costs.further, percent("cold_accuracy"))
     columns["HumanEval+, change"] = _by_arm(mixture.costs.further)
@@ -132,27 +125,10 @@ def votes(mixture: Mixture) -> Display:
     return Display.of(table.assign(labelled_share=table["labelled"] / table["prompts"]), columns)
 
 
-def _with_configs(mixture: Mixture) -> pd.DataFrame:
-    runs = mixture.outcomes.sweep.counted.drop_duplicates("arm")[["arm", "config"]]
-    table: pd.DataFrame = mixture.outcomes.results.merge(runs, on="arm")
-    return table
-
-
-def search(mixture: Mixture) -> Display:
-    def budget(row: Row) -> str:
-        train = row["config"]["train"]
-        return f"{train['steps']} × {train['prompts_per_step']} × {row['config']['sampling']['k']}"
-
-    columns: dict[str, Cell] = {"arm": lambda row: row["config"]["arm"]["name"], "weights": _weights}
-    columns |= {"steps × prompts × k": budget, "lr": lambda row: f"{row['config']['train']['lr']:g}"}
-    columns |= {"temperature": lambda row: f"{row['config']['sampling']['temperature']:g}"}
-    return Display.of(_with_configs(mixture), columns | {"validation": percent("validation_accuracy")}, 2)
-
-
-def led_by(arm: str, mixture: Mixture) -> Display:
+def budgets(mixture: Mixture) -> Display:
     columns = {"arm": _ARM, "rollouts": shown("rollouts", "{:,.0f}"), **CHANGE}
     if len(mixture.outcomes.results) > 1:
-        columns[f"{arm}'s lead"] = _lead(mixture.outcomes.comparisons, lambda _: arm, _ARM)
+        columns["recommended_rl's lead"] = _lead(mixture.outcomes.comparisons, lambda _: "recommended_rl", _ARM)
     return Display.of(mixture.outcomes.results, columns)
 
 
@@ -196,22 +172,20 @@ def method_costs(mixture: Mixture) -> Display:
 def search_rl(mixture: Mixture) -> Display:
     columns: dict[str, Cell] = {"arm": lambda row: f"arm.replay={row['config']['arm']['replay']}"}
     columns |= {"rollouts": shown("rollouts", "{:,.0f}"), "updates": shown("updates", "{:g}")}
-    return Display.of(_with_configs(mixture), columns | {"validation": percent("validation_accuracy")})
+    configs = mixture.outcomes.sweep.counted[["arm", "config"]]
+    table = mixture.outcomes.results.merge(configs, on="arm")
+    return Display.of(table, columns | {"validation": percent("validation_accuracy")})
 
 
 TABLES: dict[str, list[Callable[[Mixture], Display]]] = {
     "methods": [methods, method_costs],
-    "methods_gym": [partial(led_by, "recommended_rl")],
-    "methods_half": [partial(led_by, "recommended_rl")],
+    "methods_gym": [budgets],
+    "methods_half": [budgets],
     "search_rl": [search_rl],
     "balanced": [balanced_shares, balanced_changes],
-    "routing_1_7b": [routing_on_both, code_and_form],
+    "routing_1_7b": [routing, code_and_form],
     "definitions": [definitions],
-    "routing": [routing],
     "ttrl": [votes],
-    "search": [search],
-    "recommended": [partial(led_by, "recommended")],
-    "recommended_360m": [partial(led_by, "recommended")],
     "baselines": [baselines],
 }
 """By the experiment's folder."""

@@ -306,11 +306,13 @@ def harness_process(*arguments, **options):
     return subprocess.Popen(command, env=environment, text=True, **options)
 
 
-def composed(*arguments, command="run"):
-    setups = []
-    config_name = "serve" if command == "serve" else "config"
-    run_command(command, Command(lambda jobs: setups.extend(jobs) or jobs), list(map(str, arguments)), config_name)
-    return setups
+def composed(*arguments, command="run", then=list):
+    """What `then` makes of the command's setups, while Hydra's state is still there."""
+    made = []
+    config_name = command if command in ("serve", "compare") else "config"
+    collect = Command(lambda setups: made.extend(then(setups)) or setups)
+    run_command(command, collect, list(map(str, arguments)), config_name)
+    return made
 
 
 def wait_until(condition, seconds=120):

@@ -3,6 +3,7 @@
 import dataclasses
 import io
 import re
+import subprocess
 import tarfile
 from functools import cache
 from pathlib import Path
@@ -19,18 +20,9 @@ from harness import api
 from harness.analysis.load import load
 from harness.errors import UserError
 from harness.runs.identity import data_locations, method_settings
+from harness.sweep.entrants import entrants_of
 
 ROOT = Path(__file__).parents[1]
-BASELINE_VARIANTS = (
-    "arm=maxrl,nsr,self_distill losses.maxrl.normaliser=reply_mean losses.nsr.normaliser=reply_mean"
-    " losses.self_distill.teacher=policy"
-)
-ON_GYM = (
-    "arm=recommended_rl train.steps=80",
-    "arm=sft_reference train.lr=6e-4",
-    "arm=kl_strong train.lr=3e-4",
-    "arm=grpo_tuned",
-)
 PAGES = (ROOT / "README.md", ROOT / "docs/results.md")
 published = cache(lambda: published_files(ROOT))
 
@@ -86,21 +78,28 @@ def test_each_quoted_finding_is_in_a_published_report():
     assert [line for line in quoted if line not in reports] == []
 
 
-@pytest.mark.parametrize(
-    ("name", "commands"),
-    [
-        ("balanced", ["experiment=balanced", "experiment=balanced arm=sft_only,kto_only arm.balance=false"]),
-        ("routing_1_7b", ["experiment=routing_1_7b task.path=data"]),
-        ("routing", ["experiment=routing_cpu task.path=data", "experiment=routing_logged_cpu task.path=data"]),
-        *((name, [f"experiment={name}"]) for name in ("definitions", "ttrl", "recommended", "recommended_360m")),
-        ("methods_half", ["experiment=methods_half"]),
-        ("methods_gym", [f"experiment=methods_gym {each}" for each in ON_GYM]),
-        ("search_rl", ["experiment=search_rl arm=recommended_rl arm.replay=0,8,16 train.lr=1e-3"]),
-        ("baselines", ["experiment=baselines", f"experiment=baselines {BASELINE_VARIANTS}"]),
-    ],
-)
-def test_each_experiments_yaml_asks_for_the_runs_that_were_published(name, commands):
-    asked = [dataclasses.asdict(setup.config) for command in commands for setup in composed("-m", *command.split())]
+@cache
+def study_commands():
+    """By experiment, the `harness` commands whose runs study.sh archives."""
+    script = 'harness() { echo "$@"; }; python() { echo "$@"; }; MBPP=data; . experiments/study.sh'
+    lines = subprocess.run(["sh", "-c", script], cwd=ROOT, capture_output=True, text=True, check=True).stdout
+    calls = [line.split() for line in lines.splitlines()]
+    by_out = {words[-1].removeprefix("out="): words[:-1] for words in calls if words[0] != "-m"}
+    return {Path(words[-1]).name: [by_out[out] for out in words[2:-2]] for words in calls if words[0] == "-m"}
+
+
+def asked_for(command, *arguments):
+    if command == "run":
+        return composed(*arguments)
+    with opened(ROOT / "experiments/methods") as sweep:
+        searches = sweep.contest.arms
+    entrants = composed(*arguments, command="compare", then=entrants_of)
+    return [setup for entrant in entrants for setup in entrant.finals(searches[entrant.label].winner)]
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_the_studys_script_asks_for_the_runs_that_were_published(name):
+    asked = [dataclasses.asdict(setup.config) for words in study_commands()[name] for setup in asked_for(*words)]
     ran, wanted = (sorted(sorted(identity(each).items()) for each in side) for side in (archived_configs(name), asked))
     assert ran == wanted
 
@@ -120,18 +119,6 @@ def test_two_large_changes_count_among_thirteen_arms_of_three_seeds():
         results = api.results(sweep)
     assert len(results) == 13
     assert list(results["arm"][results["p_holm"] < 0.05]) == ["kto_only", "sft_reference"]
-
-
-def test_the_tuned_arms_are_the_searchs_best_by_validation_alone():
-    results = pd.read_csv(ROOT / "experiments/search/results.csv").assign(config=archived_configs("search"))
-    assert results["accuracy"].isna().all()
-    sides = results.groupby(results["arm"].str.startswith("grpo").map({True: "grpo_tuned", False: "recommended"}))
-    assert sides.size().tolist() == [12, 12]
-    assert sides["rollouts"].unique().map(list).to_dict() == {"grpo_tuned": [1280], "recommended": [640]}
-    for arm, own in sides:
-        [setup] = composed("experiment=search", f"arm={arm}", f"arm.name={arm}", "train.steps=80")
-        best = method_settings(own["config"][own["validation_accuracy"].idxmax()])
-        assert method_settings(dataclasses.asdict(setup.config)) == best | {"arm.name": arm}
 
 
 @pytest.mark.parametrize("name", TABLES)
