@@ -22,6 +22,7 @@ sweep balanced/single experiment=balanced arm=sft_only,kto_only arm.balance=fals
 for name in definitions ttrl methods_half; do
     sweep $name experiment=$name
 done
+sweep solutions experiment=methods_half arm=recommended,sft_reference_tuned
 sweep routing_1_7b experiment=routing_1_7b ${MBPP:+"task.path=$MBPP"}
 sweep baselines/arms experiment=baselines
 sweep baselines/variants experiment=baselines arm=maxrl,nsr,self_distill losses.maxrl.normaliser=reply_mean losses.nsr.normaliser=reply_mean \
@@ -34,7 +35,7 @@ sweep methods_gym/3 experiment=methods_gym arm=kl_strong train.lr=3e-4
 sweep methods_gym/4 experiment=methods_gym arm=grpo_tuned
 sweep search_rl experiment=search_rl arm=recommended_rl arm.replay=0,8,16 train.lr=1e-3
 
-for name in definitions ttrl methods methods_half search_rl routing_1_7b; do
+for name in definitions ttrl methods methods_half search_rl solutions routing_1_7b; do
     archive $name $runs/$name
 done
 archive balanced $runs/balanced/several $runs/balanced/single

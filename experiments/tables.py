@@ -1,6 +1,7 @@
 """The study's tables, as the manual shows them. Each is a function of one experiment's runs."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import pandas as pd
@@ -125,10 +126,10 @@ def votes(mixture: Mixture) -> Display:
     return Display.of(table.assign(labelled_share=table["labelled"] / table["prompts"]), columns)
 
 
-def budgets(mixture: Mixture) -> Display:
+def led_by(arm: str, mixture: Mixture) -> Display:
     columns = {"arm": _ARM, "rollouts": shown("rollouts", "{:,.0f}"), **CHANGE}
     if len(mixture.outcomes.results) > 1:
-        columns["recommended_rl's lead"] = _lead(mixture.outcomes.comparisons, lambda _: "recommended_rl", _ARM)
+        columns[f"{arm}'s lead"] = _lead(mixture.outcomes.comparisons, lambda _: arm, _ARM)
     return Display.of(mixture.outcomes.results, columns)
 
 
@@ -179,9 +180,10 @@ def search_rl(mixture: Mixture) -> Display:
 
 TABLES: dict[str, list[Callable[[Mixture], Display]]] = {
     "methods": [methods, method_costs],
-    "methods_gym": [budgets],
-    "methods_half": [budgets],
+    "methods_gym": [partial(led_by, "recommended_rl")],
+    "methods_half": [partial(led_by, "recommended_rl")],
     "search_rl": [search_rl],
+    "solutions": [partial(led_by, "recommended")],
     "balanced": [balanced_shares, balanced_changes],
     "routing_1_7b": [routing, code_and_form],
     "definitions": [definitions],
