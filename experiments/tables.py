@@ -35,12 +35,7 @@ def _trained_on(mixture: Mixture, *, with_range: bool = True) -> Cell:
 
 
 def _weights(row: Row) -> str:
-    config = row["config"]
-    return ", ".join(
-        f"historical {name} {weight:g}" if ".Historical" in config["losses"][name]["_target_"] else f"{name} {weight:g}"
-        for name, weight in config["arm"]["weights"].items()
-        if weight
-    )
+    return ", ".join(f"{name} {weight:g}" for name, weight in row["weights"].items() if weight)
 
 
 def _lead(comparisons: pd.DataFrame, of: Callable[[Row], str], over: Callable[[Row], str]) -> Cell:
@@ -57,7 +52,7 @@ def _twins(mixture: Mixture) -> pd.DataFrame:
     twins: dict[str, Row] = {}
     for run in mixture.outcomes.sweep.counted.to_dict("records"):
         arm = run["config"]["arm"]
-        row = twins.setdefault(arm["name"], {"arm": arm["name"], "config": run["config"], "balanced": ""})
+        row = twins.setdefault(arm["name"], {"arm": arm["name"], "weights": arm["weights"], "balanced": ""})
         row["balanced" if arm["balance"] else "plain"] = run["arm"]
     return pd.DataFrame(twins.values())
 
@@ -173,7 +168,7 @@ def method_costs(mixture: Mixture) -> Display:
 def search_rl(mixture: Mixture) -> Display:
     columns: dict[str, Cell] = {"arm": lambda row: f"arm.replay={row['config']['arm']['replay']}"}
     columns |= {"rollouts": shown("rollouts", "{:,.0f}"), "updates": shown("updates", "{:g}")}
-    configs = mixture.outcomes.sweep.counted[["arm", "config"]]
+    configs = mixture.outcomes.sweep.counted.drop_duplicates("arm")[["arm", "config"]]
     table = mixture.outcomes.results.merge(configs, on="arm")
     return Display.of(table, columns | {"validation": percent("validation_accuracy")})
 
