@@ -108,6 +108,7 @@ def test_ray_finishes_a_sweep_when_one_of_two_workers_is_killed(local, llama, tm
         ]
         driver = warm_harness_process(*sweep(llama, tmp_path, *options))
         worker = writer_of(tmp_path, RUNS[0])
+        assert worker.nice() == psutil.Process().nice()
         ancestors = {each.pid for each in worker.parents()}
         doomed = next(node for node in nodes if node.all_processes["raylet"][0].process.pid in ancestors)
         worker.kill()
