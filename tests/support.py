@@ -54,6 +54,8 @@ FAMILIES = {
     "mamba": {"hidden_size": 32, "num_hidden_layers": 2, "state_size": 4},
 }
 FUSED = ("llama", "qwen2", "qwen3")
+# For any wait on another process or thread. It only ends a hang, so it is far above what a slow, busy machine needs.
+HANG_SECONDS = 600
 
 
 def build_tokenizer(template=TEMPLATE):
@@ -315,8 +317,8 @@ def composed(*arguments, command="run", then=list):
     return made
 
 
-def wait_until(condition, seconds=120):
-    deadline = time.monotonic() + seconds
+def wait_until(condition):
+    deadline = time.monotonic() + HANG_SECONDS
     while not (result := condition()):
         assert time.monotonic() < deadline
         time.sleep(0.01)

@@ -20,6 +20,7 @@ from mortal import dies_once, dies_while
 from peft import LoraConfig, get_peft_model
 from safetensors.torch import load_file, save_file
 from support import (
+    HANG_SECONDS,
     adapter_of,
     description,
     harness,
@@ -214,7 +215,8 @@ class TestUsersCode:
             "arm=sft_only",
         ]
         assert harness("run", *options) == 0
-        assert warm_harness_process("eval", "adapter=sft_only-seed0", "out=scored", cwd=tmp_path).wait(120) == 0
+        process = warm_harness_process("eval", "adapter=sft_only-seed0", "out=scored", cwd=tmp_path)
+        assert process.wait(HANG_SECONDS) == 0
 
 
 def run_to_step(steps, llama, out):
@@ -263,7 +265,7 @@ class TestNoLostWork:
         process = harness_process("run", *quick(llama, tmp_path), stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         process.stdout.readline()
         process.stdout.close()
-        assert (process.wait(120), description(tmp_path / "default-seed0")["status"]) == (0, "finished")
+        assert (process.wait(HANG_SECONDS), description(tmp_path / "default-seed0")["status"]) == (0, "finished")
 
     def test_eval_checks_out_first_and_never_overwrites(self, llama, tmp_path, capsys):
         (tmp_path / "eval-2.jsonl").write_text("kept")
@@ -276,7 +278,7 @@ class TestNoLostWork:
         options = ["seed=range(130)", "train.steps=1", "eval.limit=0", "train.prompts_per_step=1", "sampling.k=1"]
         lower_the_limit = partial(resource.setrlimit, resource.RLIMIT_NOFILE, (128, 128))
         process = warm_harness_process("run", "-m", *quick(llama, tmp_path), *options, preexec_fn=lower_the_limit)
-        assert (process.wait(300), pd.read_csv(tmp_path / "report/results.csv")["seeds"][0]) == (0, 130)
+        assert (process.wait(HANG_SECONDS), pd.read_csv(tmp_path / "report/results.csv")["seeds"][0]) == (0, 130)
 
 
 class TestOrdinaryInput:

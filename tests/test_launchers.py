@@ -9,6 +9,7 @@ import psutil
 import pytest
 import yaml
 from support import (
+    HANG_SECONDS,
     adapter_of,
     composed,
     description,
@@ -63,7 +64,7 @@ def assert_the_drivers_settings_reach_the_workers(llama, out, options):
     with loopback_server(lambda *_: (200, verdict)) as address:
         command = ["run", "-m", *quick(llama, out), *options, "judge=teacher", "judge.model=m", "wandb.mode=null"]
         environment = {"OPENAI_BASE_URL": address, "WANDB_MODE": "disabled"}
-        assert warm_harness_process(*command, env=environment).wait(300) == 0
+        assert warm_harness_process(*command, env=environment).wait(HANG_SECONDS) == 0
     assert not (out / "wandb").exists()
 
 
@@ -113,7 +114,7 @@ def test_ray_finishes_a_sweep_when_one_of_two_workers_is_killed(local, llama, tm
         doomed = next(node for node in nodes if node.all_processes["raylet"][0].process.pid in ancestors)
         worker.kill()
         cluster.remove_node(doomed, allow_graceful=False)
-        assert driver.wait(300) == 0
+        assert driver.wait(HANG_SECONDS) == 0
         assert_the_drivers_settings_reach_the_workers(llama, tmp_path.with_name("taught"), options)
         assert not any(
             "dashboard.py" in " ".join(each.cmdline())
@@ -128,7 +129,8 @@ def test_ray_finishes_a_sweep_when_one_of_two_workers_is_killed(local, llama, tm
 
 
 def test_ray_starts_a_cluster_of_its_own(llama, tmp_path):
-    assert harness_process("run", "-m", *quick(llama, tmp_path), "hydra/launcher=pack_ray").wait(300) == 0
+    process = harness_process("run", "-m", *quick(llama, tmp_path), "hydra/launcher=pack_ray")
+    assert process.wait(HANG_SECONDS) == 0
     assert description(tmp_path / "default-seed0")["status"] == "finished"
 
 
@@ -136,7 +138,7 @@ def test_submitit_requeues_a_pre_empted_pack(local, llama, tmp_path):
     options = ["hydra/launcher=pack_submitit_local", "hydra.launcher.runs_per_pack=2"]
     driver = warm_harness_process(*sweep(llama, tmp_path, *options), env={"OMP_NUM_THREADS": "1"})
     os.kill(writer_of(tmp_path, RUNS[0]).pid, signal.SIGUSR2)
-    assert driver.wait(300) == 0
+    assert driver.wait(HANG_SECONDS) == 0
     assert "went on from step" in description(tmp_path / RUNS[0])["notes"][-1]
     assert_equal_up_to_rounding(tmp_path, local)
 
@@ -161,7 +163,8 @@ def test_slurm_gets_one_array_with_the_users_parameters(llama, tmp_path, monkeyp
 def test_joblib_gives_each_swept_value_its_folder_and_can_grade_code(llama, code_file, tmp_path):
     options = [each for each in quick(llama, tmp_path) if "_target_" not in each]
     options += ["task=humaneval", f"task.path={code_file}", "train.lr=1e-4,3e-4", "train.steps=1"]
-    assert harness_process("run", "-m", *options, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2").wait(300) == 0
+    process = harness_process("run", "-m", *options, "hydra/launcher=joblib", "hydra.launcher.n_jobs=2")
+    assert process.wait(HANG_SECONDS) == 0
     assert harness("report", tmp_path) == 0
     assert sorted(pd.read_csv(tmp_path / "report/results.csv")["arm"]) == [f"default train.lr=0.000{n}" for n in (1, 3)]
 

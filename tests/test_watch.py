@@ -12,6 +12,7 @@ from pathlib import Path
 
 import pandas as pd
 from support import (
+    HANG_SECONDS,
     HashedTasks,
     adapter_of,
     description,
@@ -135,7 +136,7 @@ def test_a_terminal_gets_a_table_that_is_redrawn(tmp_path):
     while b"\x1b[2K" not in seen.partition(b"1 running")[2]:
         seen += os.read(ours, 4096)
     process.terminate()
-    assert process.wait(60) == 143
+    assert process.wait(HANG_SECONDS) == 143
     assert re.search(rb"arm +runs +step +correct +validation +dropped +warnings", seen)
 
 
