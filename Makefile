@@ -3,11 +3,11 @@ PYTHON ?= $(shell command -v python$$(cat .python-version) || echo python3)
 BIN ?= .venv/bin
 HUMANEVAL ?= ../shared/data/HumanEvalPlus.jsonl.gz
 PIP_FLAGS =
-TESTS =
+TESTS = -m "not slow"
 QUICK = config engine ledger losses manual reading report sandbox sweep tokenizer training
 ON_GPU = kernels.py engine.py retries.py losses.py memory.py methods.py shares.py resume.py serve.py failures.py::TestDevices
 
-.PHONY: install demo test test-quick lint pytest tables bench gpu-check
+.PHONY: install demo test test-all test-quick lint pytest tables bench gpu-check
 
 install: .venv/.base
 
@@ -16,8 +16,11 @@ demo: .venv/.base
 
 test: lint pytest
 
+test-all: TESTS =
+test-all: lint pytest
+
 # About a minute: the maths, the configs and whole tiny runs. It needs no download.
-test-quick: TESTS = $(QUICK:%=tests/test_%.py)
+test-quick: TESTS += $(QUICK:%=tests/test_%.py)
 test-quick: pytest
 
 lint: .venv/.dev

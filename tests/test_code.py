@@ -254,14 +254,22 @@ def test_a_code_task_trains_and_its_evaluation_is_in_evalplus_format(code_file, 
     assert "pass@3" in capsys.readouterr().out
 
 
+# Their references take nine tenths of the time that all 542 do. HumanEval/130 stays out of this, for its huge output.
+LONG_RUNNING = {
+    *(f"HumanEval/{number}" for number in (15, 36, 59, 83, 94, 139)),
+    *(f"Mbpp/{number}" for number in (84, 123, 255, 271, 300, 389, 392, 589, 592, 599, 603)),
+}
+
+
 class TestPublicBenchmarks:
+    @pytest.mark.parametrize("long_running", [False, pytest.param(True, marks=pytest.mark.slow)])
     @pytest.mark.parametrize(("kind", "count"), [(HumanEval, 164), (Mbpp, 378)])
-    def test_every_canonical_solution_passes_as_its_demonstration(self, kind, count, shared):
+    def test_every_canonical_solution_passes_as_its_demonstration(self, kind, count, long_running, shared):
         source = kind(path=str(shared / "data"))
-        tasks = source.all_tasks()
+        tasks = [task for task in source.all_tasks() if (task.id in LONG_RUNNING) == long_running]
         verdicts = zip(tasks, source.verify([Response(task, task.solution) for task in tasks]), strict=True)
         assert {task.id: each.reason for task, each in verdicts if each.grade != "correct"} == {}
-        assert len(tasks) == count
+        assert tasks and len(source.all_tasks()) == count
 
     def test_the_original_split(self, shared):
         source = HumanEval(path=str(shared / "data"))

@@ -132,7 +132,7 @@ def test_gradient_does_not_depend_on_micro_batches_or_pack_mates(family, micro_b
         assert relative_error(gradient.values, gradients(engine, [job])[0].values) < 1e-5
 
 
-@pytest.mark.parametrize("family", FUSED)
+@pytest.mark.parametrize("family", [*(pytest.param(each, marks=pytest.mark.slow) for each in FUSED[:-1]), FUSED[-1]])
 def test_long_replies_on_the_fused_path_equal_the_general_one(family, model_of):
     replies = []
     for fused in (True, False):

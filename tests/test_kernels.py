@@ -95,7 +95,9 @@ def drawn(logits, count, temperature, top_p):
     return vocabulary.draw(logits[None].to(DEVICE), settings.to(DEVICE)).cpu().unbind(1)
 
 
-@pytest.mark.parametrize(("size", "temperature", "top_p"), [(37, 0.8, 0.7), (9, 1, 1)])
+@pytest.mark.parametrize(
+    ("size", "temperature", "top_p"), [(37, 0.8, 0.7), pytest.param(9, 1, 1, marks=pytest.mark.slow)]
+)
 def test_triton_draws_from_the_sorted_nucleus(size, temperature, top_p):
     logits = torch.randn(size, generator=torch.Generator().manual_seed(0))
     ordered, order = (logits.double() / temperature).softmax(0).sort(descending=True)

@@ -42,7 +42,7 @@ def test_another_seed_gives_other_tasks_that_were_never_trained_on():
     assert not {task.prompt for task in first.tasks("train")} & {task.prompt for task in second.tasks("heldout")}
 
 
-@pytest.mark.parametrize("difficulty", [1, 3])
+@pytest.mark.parametrize("difficulty", [1, pytest.param(3, marks=pytest.mark.slow)])
 def test_no_constant_reply_scores_well(difficulty):
     source = LogicTasks(difficulty=difficulty)
     tasks = source.tasks("heldout")[:500]

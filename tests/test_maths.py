@@ -186,7 +186,8 @@ class TestPublicBenchmarks:
         answers = [row["answer"] for row in json.loads((shared / "data/math500.json").read_bytes())]
         assert grades([(answer, form % answer) for answer in answers]) == ["correct"] * 500
 
-    def test_every_gsm8k_solution_is_graded_correct(self, shared):
+    @pytest.mark.parametrize("every", [8, pytest.param(1, marks=pytest.mark.slow)])
+    def test_gsm8k_solutions_are_graded_correct(self, every, shared):
         source = Gsm8k(path=str(shared / "data"))
-        verdicts = source.verify([Response(task, task.solution) for task in source.all_tasks()])
-        assert [each.grade for each in verdicts] == ["correct"] * (7473 + 1319)
+        verdicts = source.verify([Response(task, task.solution) for task in source.all_tasks()[::every]])
+        assert [each.grade for each in verdicts] == ["correct"] * ((7473 + 1319) // every)

@@ -185,10 +185,13 @@ FIGHT = {"gradient": {"share": {"sft": 0.9, "coh": 0.1}, "cosine": {"coh/sft": -
         ([{"siblings": ["0", "a-seed1"]}], "Missing, though the sweep asked for them: a-seed1"),
     ],
 )
-def test_each_diagnosis_is_made_when_the_data_shows_it_and_not_otherwise(runs, sentence, tmp_path):
+def test_each_diagnosis_is_made_when_the_data_shows_it(runs, sentence, tmp_path):
     for index, run in enumerate(runs):
         write_run(tmp_path / "ill" / str(index), **HALF | run)
     assert sentence in report(tmp_path / "ill")[1]
+
+
+def test_a_healthy_sweep_gets_no_diagnosis(tmp_path):
     write_run(tmp_path / "well/0", cold="x1x1" * 10, final="11x1" * 10)
     write_run(tmp_path / "well/1", "b", judge="Coin", **HALF)
     notes = [line for line in report(tmp_path / "well")[1].splitlines()[5:] if line.startswith("- ")]

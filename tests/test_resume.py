@@ -23,8 +23,8 @@ RUNS = [f"{arm}-seed{seed}" for arm in ("default", "grpo") for seed in (0, 1)]
 
 def sweep(llama, out, *more):
     options = ["arm=default,grpo", "seed=0,1", "train.steps=12", "train.checkpoint_every=2", "eval.every=5"]
-    options += ["train.prompts_per_step=1", "eval.limit=4"]  # since many CPUs only emulate bfloat16
-    return ["run", "-m", *quick(llama, out), *options, "model.dtype=bfloat16", "train.gradient_shares_every=4", *more]
+    options += ["train.prompts_per_step=1", "eval.limit=4"]
+    return ["run", "-m", *quick(llama, out), *options, "model.dtype=auto", "train.gradient_shares_every=4", *more]
 
 
 def outcome(out):
@@ -148,12 +148,14 @@ def test_finished_runs_are_skipped_and_added_ones_run_alone(calm, llama, tmp_pat
     assert rows(out / "grpo-seed2", "steps")[0]["pack_size"] == 2
 
 
-def test_raising_the_steps_extends_a_run(calm, llama, tmp_path):
-    assert harness(*sweep(llama, tmp_path, "train.steps=7")) == 0
-    assert harness(*sweep(llama, tmp_path)) == 0
-    extended, whole = outcome(tmp_path), outcome(calm)
+def test_raising_the_steps_extends_a_run(llama, tmp_path):
+    """In bfloat16, which the other tests use only where the machine does not have to emulate it."""
+    longer, calm = tmp_path / "longer", tmp_path / "calm"
+    for out, steps in ((longer, 3), (longer, 5), (calm, 5)):
+        assert harness(*sweep(llama, out, "model.dtype=bfloat16", f"train.steps={steps}", "eval.every=2")) == 0
+    extended, whole = outcome(longer), outcome(calm)
     for run in RUNS:  # the shorter run's final scores stay
-        assert [row for row in rows(tmp_path / run, "evals") if row["step"] != 7] == rows(calm / run, "evals")
+        assert [row for row in rows(longer / run, "evals") if row["step"] != 3] == rows(calm / run, "evals")
         del extended[run, "evals.jsonl"], whole[run, "evals.jsonl"]
     assert extended == whole
 

@@ -38,7 +38,14 @@ def test_a_written_reply_takes_the_templates_form_and_reads_back_as_its_answer(t
     assert answer_in(written, tokenizer.answer_mark).strip() == "It is 7."
 
 
-@pytest.mark.parametrize("name", ["opens a block that finished turns leave out", "has channels", "is missing"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "opens a block that finished turns leave out",
+        pytest.param("has channels", marks=pytest.mark.slow),
+        pytest.param("is missing", marks=pytest.mark.slow),
+    ],
+)
 def test_a_tiny_model_learns_one_answer_to_100_percent(name, tmp_path):
     model = build_model(tmp_path / "model", "llama", build_tokenizer(TEMPLATES[name][0]), end_tokens=(1,))
     tasks = [{"prompt": f"What is {7 + n} - {n}?", "answer": "7", "solution": "It is 7."} for n in range(40)]
