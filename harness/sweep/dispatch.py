@@ -164,7 +164,7 @@ def local_ray_only() -> Iterator[None]:
     """
     os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
     # At Ray's own 15, a worker that shares a core with another busy program gets 3% of it.
-    os.environ.setdefault("RAY_worker_niceness", "0")  # noqa: SIM112
+    os.environ.setdefault("RAY_worker_niceness", "0")
     _optional("ray", "ray")
     with patch("ray._private.node.Node.start_api_server"):
         yield
