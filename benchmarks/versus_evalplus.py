@@ -8,6 +8,7 @@ the programs that the harness extracts, with duplicates removed. EvalPlus stops 
 
 import argparse
 import json
+import multiprocessing
 import os
 import pickle
 import subprocess
@@ -99,7 +100,8 @@ def evalplus_side(options, jobs):
         not_none = evaluate.MBPP_OUTPUT_NOT_NONE_TASKS
     truth = evaluate.get_groundtruth(problems, version, not_none)
     _evalplus.update(check=evaluate.check_correctness, task=options.task, problems=problems, truth=truth)
-    with ProcessPoolExecutor(options.workers) as pool:  # forks, so the workers already hold the ground truth
+    multiprocessing.set_start_method("fork")  # so that the workers, and EvalPlus's own, already hold the ground truth
+    with ProcessPoolExecutor(options.workers) as pool:
         pool.submit(int).result()
         start = time.perf_counter()
         verdicts = list(pool.map(_evalplus_check, jobs))
