@@ -93,7 +93,8 @@ def time_harness(workload: Workload, runs: int, model: Path, out: Path, options:
     )
     phases = {phase: fmean(step["seconds"][phase] for step in steps[1:]) for phase in steps[0]["seconds"]}
     tracking = 1 - sum(phases.values()) / timing.step_seconds
-    timing.remark = f"(sample {phases['sample']:.2f} s, train {phases['train']:.2f} s, tracking {tracking:.1%})"
+    parts = [f"{phase} {seconds:.2f} s" for phase, seconds in phases.items()]
+    timing.remark = f"({', '.join(parts)}, tracking {tracking:.1%})"
     return timing
 
 

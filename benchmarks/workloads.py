@@ -85,7 +85,9 @@ def write_model(folder: Path, on_gpu: bool) -> None:
         with torch.device("cuda"):
             model = AutoModelForCausalLM.from_config(Qwen2Config(**QWEN_1_5B_SHAPE), dtype=torch.bfloat16)
         letters = sorted(pre_tokenizers.ByteLevel.alphabet())
-        fillers = [f"Ġw{index}" for index in range(model.config.vocab_size - len(letters) - 1)]
+        # Without digits, or the answer reader would weigh every token of a reply as a number.
+        spelling = str.maketrans("0123456789", "abcdefghij")
+        fillers = [f"Ġw{index}".translate(spelling) for index in range(model.config.vocab_size - len(letters) - 1)]
         bytewise = Tokenizer(models.BPE({token: i for i, token in enumerate([*letters, *fillers, NEVER_SAID])}, []))
         bytewise.pre_tokenizer = pre_tokenizers.ByteLevel(False)
         bytewise.decoder = decoders.ByteLevel()
