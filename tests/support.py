@@ -13,6 +13,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
+import pytest
 import torch
 from peft import PeftModel
 from safetensors.torch import load_file
@@ -56,6 +57,9 @@ FAMILIES = {
 FUSED = ("llama", "qwen2", "qwen3")
 # For any wait on another process or thread. It only ends a hang, so it is far above what a slow, busy machine needs.
 HANG_SECONDS = 600
+needs_repeatable_training = pytest.mark.xfail(
+    torch.cuda.is_available(), reason="on a GPU, two equal runs differ in their last bits", raises=AssertionError
+)
 
 
 def build_tokenizer(template=TEMPLATE):

@@ -9,6 +9,7 @@ from support import (
     adapter_of,
     harness,
     make_engine,
+    needs_repeatable_training,
     peft_model,
     plain_logprobs,
     quick,
@@ -61,6 +62,7 @@ def test_an_arm_trains_in_a_pack_as_it_does_alone(pack, llama, tmp_path):
         assert relative_error(adapter_of(tmp_path / run), adapter_of(pack / run)) < 1e-3
 
 
+@needs_repeatable_training
 def test_every_arm_resumes_to_the_same_bytes(pack, llama, tmp_path):
     step = loop.step
 

@@ -11,7 +11,7 @@ from contextlib import redirect_stderr
 from random import Random
 
 import pytest
-from support import description, harness, quick, rows, wait_until
+from support import description, harness, needs_repeatable_training, quick, rows, wait_until
 from warm import warm_harness_process
 
 from harness.runs.folder import RunFolder, locked
@@ -59,6 +59,7 @@ def calm(llama, tmp_path_factory):
     return out
 
 
+@needs_repeatable_training
 def test_kill_9_ctrl_c_and_sigterm_at_random_moments(calm, llama, tmp_path):
     rng = Random(0)
     stops = [(signal.SIGKILL, -9), (signal.SIGINT, 130), (signal.SIGKILL, -9), (signal.SIGTERM, 143)]
@@ -91,6 +92,7 @@ class Crash(BaseException):
         (Run, "finish", 3),
     ],
 )
+@needs_repeatable_training
 def test_a_crash_between_two_runs_of_a_pack(owner, name, call, calm, llama, tmp_path):
     real, calls = getattr(owner, name), []
 
@@ -128,6 +130,7 @@ def disk_filled(llama, tmp_path_factory):
 
 
 @pytest.mark.parametrize("damage", ["none", "cut a saved row", "cut the checkpoint"])
+@needs_repeatable_training
 def test_a_full_disk_is_one_message_and_a_torn_line_is_mended(damage, disk_filled, calm, llama, tmp_path):
     out, said = disk_filled
     assert "No space left on device" in said.splitlines()[-1]
@@ -148,6 +151,7 @@ def test_finished_runs_are_skipped_and_added_ones_run_alone(calm, llama, tmp_pat
     assert rows(out / "grpo-seed2", "steps")[0]["pack_size"] == 2
 
 
+@needs_repeatable_training
 def test_raising_the_steps_extends_a_run(llama, tmp_path):
     """In bfloat16, which the other tests use only where the machine does not have to emulate it."""
     longer, calm = tmp_path / "longer", tmp_path / "calm"

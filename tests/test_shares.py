@@ -6,7 +6,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import optimize
-from support import adapter_of, harness, quick, relative_error, rows
+from support import adapter_of, harness, needs_repeatable_training, quick, relative_error, rows
 
 from harness.training import learning
 from harness.training.optimizer import Optimizer
@@ -29,6 +29,7 @@ def computed(monkeypatch):
 
 
 @pytest.mark.parametrize("losses", ["default", "historical"])
+@needs_repeatable_training
 def test_the_parts_add_up_to_the_whole_and_measuring_changes_nothing(losses, llama, tmp_path, computed):
     for name, every in (("with", 1), ("without", 0)):
         options = [*quick(llama, tmp_path / name), f"train.gradient_shares_every={every}", f"train.kl_every={every}"]
